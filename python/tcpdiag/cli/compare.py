@@ -49,7 +49,7 @@ def compare_files(args: Namespace) -> int:
             inputs = args.files
         # Files are often named after their hosts.
         names = [f"file-{n}" if args.mask else str(each) for n, each in enumerate(inputs, 1)]
-        reports = [diagnose([trace], args.expect) for trace in load_traces(args, inputs)]
+        reports = [diagnose(traces, args.expect) for traces in load_traces(args, inputs)]
         comparison = compare(list(zip(names, reports, strict=True)), args.by)
         if page:
             from tcpdiag.views.html.compare import render_comparison_html

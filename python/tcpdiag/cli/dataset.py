@@ -22,7 +22,7 @@ from tcpdiag.cli.filters import describe_filters
 from tcpdiag.cli.inputs import check_stdin
 from tcpdiag.cli.output import STDOUT_NAMES, Output, cannot_write, tell
 from tcpdiag.diagnosis import diagnose
-from tcpdiag.formats import load
+from tcpdiag.formats import load_all
 from tcpdiag.formats.full_resolution import SampleFile
 from tcpdiag.formats.histories import is_folder
 from tcpdiag.formats.recording.parts import PART_NAME
@@ -46,12 +46,13 @@ def export_dataset(args: Namespace) -> int:
         with ExitStack() as stack:
             path = rereadable(name, stack)
             try:
-                trace = load(path)
+                traces = load_all(path)
             except InputError as error:  # one host's bad file must not hold back the rest
                 tell(renamed(str(error), [path], [name]))
                 status = error.exit_status
             else:
-                dataset.add("stdin" if name == "-" else name, path, trace)
+                for trace in traces:
+                    dataset.add("stdin" if name == "-" else name, path, trace)
     return status
 
 

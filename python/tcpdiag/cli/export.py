@@ -67,10 +67,11 @@ def export(args: Namespace) -> int:
         paths = [rereadable(name, stack) for name in args.files]
         try:
             inputs = open_inputs(paths)
-            traces = load_traces(Namespace(**vars(args) | {"mask": False}), inputs)
+            loaded = load_traces(Namespace(**vars(args) | {"mask": False}), inputs)
         except InputError as error:
             raise InputError(renamed(str(error), paths, args.files)) from None
 
+        traces = [trace for each in loaded for trace in each]
         mask = Mask(traces) if args.mask else None
         filters = replace(portable_filters(args), pids=tuple(args.pid))
         if args.netns:  # 0 is no namespace's number, so it stands for none at all
@@ -78,7 +79,8 @@ def export(args: Namespace) -> int:
             filters = replace(filters, namespaces=(0, *found))
         tables = []
         names = dict(zip(paths, args.files, strict=True))
-        for number, (path, trace) in enumerate(zip(inputs, traces, strict=True)):
+        for number, trace in [(n, trace) for n, each in enumerate(loaded) for trace in each]:
+            path = inputs[number]
             name = names.get(str(path), str(path))
             name = f"file-{number + 1}" if mask else "stdin" if name == "-" else name
             gaps = describe_gaps(trace.gaps, trace.started_at)

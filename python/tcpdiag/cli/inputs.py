@@ -16,7 +16,7 @@ from tcpdiag.model.errors import InputError
 from tcpdiag.model.filters import Filters
 
 if TYPE_CHECKING:
-    from tcpdiag.formats.histories import History
+    from tcpdiag.formats.dispatch import Input
     from tcpdiag.model.trace import Trace
 
 
@@ -42,32 +42,35 @@ def add_input_options(parser: ArgumentParser) -> None:
     add_filter_options(parser)
 
 
-def open_inputs(files: list[str]) -> list[str | History]:
-    """The files in their order, with those of one history as one. `str` gives each one's name."""
-    from tcpdiag.formats.histories import joined_histories
+def open_inputs(files: list[str]) -> list[Input]:
+    """The files in their order, with the parts of one capture as one. `str` names each."""
+    from tcpdiag.formats.dispatch import inputs_of
 
     check_stdin(files)
-    return joined_histories(files)
+    return inputs_of(files)
 
 
-def load_traces(args: Namespace, inputs: Sequence[str | History] | None = None) -> list[Trace]:
-    """One trace for each input, cut to the span and filters, and masked."""
+def load_traces(args: Namespace, inputs: Sequence[Input] | None = None) -> list[list[Trace]]:
+    """The traces of each input, cut to the span and filters, and masked."""
     if args.cgroup:
         raise InputError("files do not say which cgroup a flow was in; use --pid, --comm or --port")
     inputs = inputs or open_inputs(args.files)
-    filters = portable_filters(args)
-    traces = [_load(path, args) for path in inputs]
+    filters = replace(portable_filters(args), pids=tuple(args.pid))
+    loaded = [_load(path, args, filters) for path in inputs]
+    traces = [trace for each in loaded for trace in each]
     namespaces = [inode for name in args.netns for inode in _namespaces(name, traces)]
-    filters = replace(filters, pids=tuple(args.pid), namespaces=tuple(namespaces))
+    filters = replace(filters, namespaces=tuple(namespaces))
     traces = [
         _selected(str(path), trace, filters, args)
-        for path, trace in zip(inputs, traces, strict=True)
+        for path, each in zip(inputs, loaded, strict=True)
+        for trace in each
     ]
     if args.mask:
         from tcpdiag.model.mask import mask
 
-        return mask(traces)
-    return traces
+        traces = mask(traces)
+    rest = iter(traces)
+    return [[next(rest) for _ in each] for each in loaded]
 
 
 def check_stdin(files: list[str]) -> None:
@@ -75,17 +78,19 @@ def check_stdin(files: list[str]) -> None:
         raise InputError("stdin can be read only once; give - once, and the others as files")
 
 
-def _load(path: str | History, args: Namespace) -> Trace:
-    from tcpdiag.formats import load
+def _load(path: Input, args: Namespace, filters: Filters) -> list[Trace]:
+    from tcpdiag.formats import load_all
+    from tcpdiag.formats.histories import History
 
-    if not isinstance(path, str):
-        return load(path, span_of(path.name, args, path.started_at))
+    if isinstance(path, History):
+        return load_all(path, span_of(path.name, args, path.started_at), filters)
     if not any(isinstance(moment, datetime) for moment in (args.since, args.until)):
-        return load(path, span_of(path, args, None))
+        return load_all(path, span_of(str(path), args, None), filters)
     # Only the file says when it began. The second reading keeps more detail within the span.
-    trace = load(path)
-    span = span_of(path, args, trace.started_at)
-    return load(path, span) if path != "-" and Path(path).is_file() else trace
+    traces = load_all(path, None, filters)
+    span = span_of(str(path), args, traces[0].started_at)
+    is_pipe = isinstance(path, str) and (path == "-" or not Path(path).is_file())
+    return traces if is_pipe else load_all(path, span, filters)
 
 
 def span_of(path: str, args: Namespace, started_at: float | None) -> tuple[float, float] | None:
@@ -131,7 +136,7 @@ def _selected(path: str, trace: Trace, filters: Filters, args: Namespace) -> Tra
             f"start{_date(trace.started_at)}; give an earlier time"
         )
     chosen = select(trace, filters, from_s or None, None if math.isinf(to_s) else to_s)
-    if trace.flows and not chosen.flows:
+    if (trace.flows or filters != Filters()) and not chosen.flows:
         what = "the filters" if args.mask else describe_filters(args)
         reasons = [what] * (filters != Filters()) + ["the time span"] * (span is not None)
         warning = f"No flow in the file matches {' and '.join(reasons)}."

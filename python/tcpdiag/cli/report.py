@@ -38,7 +38,7 @@ def report(args: Namespace) -> int:
     from tcpdiag.diagnosis import diagnose
 
     with claim_page(args) as page:
-        traces = load_traces(args)
+        traces = [trace for each in load_traces(args) for trace in each]
         if probe := reopened(traces, args):
             print_probe(probe, args.json, page)
             return 0

@@ -4,22 +4,38 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from tcpdiag.model.errors import InputError
+from tcpdiag.model.filters import Filters
 from tcpdiag.model.trace import Trace
 
 if TYPE_CHECKING:
-    from tcpdiag.formats.histories import History
+    from tcpdiag.formats.dispatch import Input
 
-__all__ = ["load"]
+__all__ = ["load", "load_all"]
+
+_NO_FILTERS = Filters()
 
 
-def load(path: str | History, span: tuple[float, float] | None = None) -> Trace:
+def load_all(
+    path: Input, span: tuple[float, float] | None = None, filters: Filters = _NO_FILTERS
+) -> list[Trace]:
     """Read a file of any kind that tcpdiag knows, compressed or not, or a history. `-` is stdin.
 
-    `span`, in seconds since the trace began, lets a reader keep more detail there.
+    Gives a trace for each tool whose output is in it. `span`, in seconds since the trace began,
+    and `filters` say where a reader should spend its memory; `model.select` does the cutting.
     """
     # Late, so that a recorder does not pay for the readers.
-    from tcpdiag.formats.dispatch import read_path
+    from tcpdiag.formats.dispatch import read_input
     from tcpdiag.formats.histories import one_history
 
-    source = one_history([path]) if isinstance(path, str) else path
-    return read_path(source, span) if isinstance(source, str) else source.trace(span)
+    return read_input(one_history([path]) if isinstance(path, str) else path, span, filters)
+
+
+def load(
+    path: Input, span: tuple[float, float] | None = None, filters: Filters = _NO_FILTERS
+) -> Trace:
+    """As `load_all`, for what one tool wrote."""
+    trace, *others = load_all(path, span, filters)
+    if others:
+        raise InputError(f"{path} holds the output of several tools; save each to its own file")
+    return trace

@@ -1,72 +1,90 @@
-"""Open a file, tell its kind by its content, and hand it to that kind's reader."""
+"""Tell each file's kind by its content, and hand it to that kind's reader."""
 
-import sys
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
 
-from tcpdiag.formats.streams import Content, blocks_of, decompressed
+from tcpdiag.formats.histories import History, joined_histories
+from tcpdiag.formats.opening import Opened, from_broken_archive, opened
+from tcpdiag.formats.recording import is_recording, read_recording
 from tcpdiag.model.errors import InputError
+from tcpdiag.model.filters import Filters
+from tcpdiag.model.history import Span
 from tcpdiag.model.trace import Trace
 
-Span = tuple[float, float] | None
+
+@dataclass(frozen=True)
+class PcapParts:
+    """The files that one packet capture was rotated into."""
+
+    paths: tuple[str, ...]  # in order
+
+    def __str__(self) -> str:
+        return f"{self.paths[0]} and {len(self.paths) - 1} more"
 
 
-def read_path(path: str, span: Span) -> Trace:
-    name = "stdin" if path == "-" else path
-    try:
-        if path == "-":
-            if sys.stdin is None or sys.stdin.isatty():
-                raise InputError("nothing is piped in; pipe a file in, or name one")
-            return _read(sys.stdin.buffer, span)
-        with Path(path).open("rb") as file:
-            return _read(file, span)
-    except FileNotFoundError:
-        raise InputError(f"{name}: no such file; check the name") from None
-    except PermissionError:
-        raise InputError(f"{name}: permission denied; read it as its owner") from None
-    except OSError as error:
-        raise InputError(f"{name}: can't be read: {error.strerror or error}") from None
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from None
+Input = str | History | PcapParts
 
 
-def _read(file: BinaryIO, span: Span) -> Trace:
-    from tcpdiag.formats.recording import is_recording, read_recording
+def inputs_of(paths: Sequence[str]) -> list[Input]:
+    """The paths in their order, with those of one history or one packet capture as one."""
+    inputs = joined_histories(paths)
+    if len(inputs) == 1:
+        return [*inputs]
+    pcaps = [each for each in dict.fromkeys(inputs) if isinstance(each, str) and _is_pcap(each)]
+    rotated = [PcapParts(tuple(parts)) for parts in _captures_among(pcaps) if len(parts) > 1]
+    whole = {path: parts for parts in rotated for path in parts.paths}
+    found: list[Input] = []
+    for each in inputs:
+        if not (isinstance(each, str) and each in whole):
+            found.append(each)
+        elif whole[each] not in found:
+            found.append(whole[each])
+    return found
 
-    start = file.tell() if file.seekable() else None
-    stored = Content(blocks_of(file))
-    content = stored if is_recording(stored.head) else decompressed(stored)
-    if content is stored and start is not None:
-        file.seek(start)
-        stream = file
-    else:
-        stream = content.buffered()
-    try:
-        if not content.head:
-            raise InputError("the file is empty; check that the command that wrote it ran")
-        if is_recording(content.head):
-            trace = read_recording(stream, span)
+
+def read_input(source: Input, span: Span | None, filters: Filters) -> list[Trace]:
+    if isinstance(source, History):
+        return [source.trace(span)]
+    if isinstance(source, PcapParts):
+        return [_read_pcap_parts(source.paths, span, filters)]
+    with opened(source) as file:
+        if is_recording(file.content.head):
+            traces = [read_recording(file.stream, span)]
         else:
-            trace = _read_other(stream, content, stored, span)
-    except InputError:
-        if not content.damaged:
-            raise
-        raise InputError(
-            "the archive is cut or corrupted before any usable data; copy it again"
-        ) from None
-    if content.damaged:
-        warning = "The archive is cut or corrupted. This report covers what came before the damage."
-        return replace(trace, damaged=True, warnings=[warning, *trace.warnings])
-    return trace
+            traces = _read_other(file, span, filters)
+    if file.content.damaged:
+        traces[0] = from_broken_archive(traces[0])
+    return traces
 
 
-def _read_other(stream: BinaryIO, content: Content, stored: Content, span: Span) -> Trace:
+def _read_other(file: Opened, span: Span | None, filters: Filters) -> list[Trace]:
     from tcpdiag.formats.pcap import is_pcap, read_pcap
 
-    if is_pcap(content.head):
-        return read_pcap(stream)
+    if is_pcap(file.content.head):
+        return [read_pcap(file.stream)]
 
     from tcpdiag.formats.text import read_text
 
-    return read_text(stream, content, stored, span)
+    return [read_text(file.stream, file.content, file.stored, span)]
+
+
+def _is_pcap(path: str) -> bool:
+    """A pipe can be read only once, so it is never a part."""
+    from tcpdiag.formats.pcap import is_pcap
+
+    try:
+        if path == "-" or not Path(path).is_file():
+            return False
+        with opened(path) as file:
+            return is_pcap(file.content.head)
+    except (InputError, OSError):
+        return False  # reading it says what is wrong
+
+
+def _captures_among(paths: list[str]) -> list[list[str]]:
+    return [[path] for path in paths]
+
+
+def _read_pcap_parts(paths: Sequence[str], span: Span | None, filters: Filters) -> Trace:
+    raise NotImplementedError

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 
+from tcpdiag.formats.dispatch import Input
 from tcpdiag.formats.histories import History
+from tcpdiag.formats.opening import opened
 from tcpdiag.formats.recording import is_recording, read_batches
 from tcpdiag.formats.recording.joined import JoinedReader
-from tcpdiag.formats.streams import Content, blocks_of, decompressed
 from tcpdiag.model.batch import Batch
 from tcpdiag.model.filters import Filters
 from tcpdiag.model.samples import pieces, socket_rows
@@ -30,7 +30,7 @@ class Piece:
 class SampleFile:
     """`trace` is what was loaded from `path`, a file or history, and selected by the rest."""
 
-    path: str | History
+    path: Input
     trace: Trace
     filters: Filters = field(default_factory=Filters)
     span: tuple[float, float] = (0.0, math.inf)
@@ -39,12 +39,11 @@ class SampleFile:
         if isinstance(self.path, History):
             yield from self._recorded(JoinedReader(self.path.files, self.span).batches())
             return
-        with Path(self.path).open("rb") as file:
-            stored = Content(blocks_of(file))
-            content = stored if is_recording(stored.head) else decompressed(stored)
-            if is_recording(content.head):
-                yield from self._recorded(read_batches(content.buffered()))
-                return
+        if isinstance(self.path, str):
+            with opened(self.path) as file:
+                if is_recording(file.content.head):
+                    yield from self._recorded(read_batches(file.stream))
+                    return
         for flow in self.trace.flows:
             yield Piece([flow.facts], np.zeros(len(flow.samples), np.intp), flow.samples.rows)
 

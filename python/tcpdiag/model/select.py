@@ -89,6 +89,20 @@ def passes(facts: FlowFacts, filters: Filters) -> bool:
     return not filters.namespaces or facts.netns in filters.namespaces
 
 
+def might_pass(facts: FlowFacts, filters: Filters) -> bool:
+    """For a reader, which must keep a flow while a fact that a filter asks for is unknown."""
+    return passes(
+        facts,
+        Filters(
+            ports=filters.ports if _ports(facts) else (),
+            hosts=filters.hosts if filters.hosts and _addresses(facts) else (),
+            pids=() if facts.pid is None else filters.pids,
+            comms=() if facts.comm is None else filters.comms,
+            namespaces=() if facts.netns is None else filters.namespaces,
+        ),
+    )
+
+
 def _ports(facts: FlowFacts) -> list[int]:
     return [port for port in (facts.local_port, facts.remote_port) if port is not None]
 
