@@ -24,6 +24,7 @@ from tcpdiag.cli import (
     run,
     watch,
 )
+from tcpdiag.cli.clashes import refuse_clashes
 from tcpdiag.cli.output import tell
 from tcpdiag.model.errors import InputError, TcpdiagError
 from tcpdiag.version import VERSION
@@ -31,6 +32,7 @@ from tcpdiag.version import VERSION
 COMMANDS = (watch, record, run, report, compare, export, check, probe, lab, explain, generate)
 # With thousands of flows, the default's full collections take a third of the time.
 _OBJECTS_PER_COLLECTION = 50_000
+_STDERR = 2
 
 EXAMPLES = """\
 examples:
@@ -74,6 +76,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     try:
         args = build_parser().parse_args(argv, argparse.Namespace(environment=environment))
+        refuse_clashes(args)
         status: int = args.handler(args)
         sys.stdout.flush()
     except TcpdiagError as error:
@@ -95,6 +98,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _prepare_streams() -> None:
     """A service may be started with its streams closed, or in a locale that lacks our arrows."""
+    # The first file to be opened would take a closed stream's number, and what is written to that.
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= _STDERR:
+        pass
+    os.close(descriptor)
     sys.stdout = sys.stdout or Path(os.devnull).open("w")  # noqa: SIM115
     sys.stderr = sys.stderr or Path(os.devnull).open("w")  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -8,7 +8,7 @@ import stat
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -124,12 +124,17 @@ def lock(descriptor: int, path: str) -> None:
         return
 
 
+def claim(path: str | None, force: bool) -> AbstractContextManager[Output | None]:
+    """The file of an option that may be left out."""
+    return nullcontext() if path is None else Output(path, force)
+
+
 @contextmanager
 def claim_recording(path: str | None, force: bool) -> Iterator[Output | None]:
     """The optional `-o` of a command that needs stdout for something else."""
     if path in STDOUT_NAMES:
         raise InputError("stdout is taken; give -o a file name, or use `tcpdiag record -o -`")
-    with nullcontext() if path is None else Output(path, force) as output:
+    with claim(path, force) as output:
         yield output
 
 
@@ -154,9 +159,7 @@ def claim_page(args: Namespace) -> Iterator[Output | None]:
     """The optional `--html` of a command that reads `files` and takes `--json`."""
     if args.json and args.html in STDOUT_NAMES:
         raise InputError("--json and --html both want stdout; give --html a file name")
-    with nullcontext() if args.html is None else Output(args.html, args.force) as page:
-        if page and any(map(page.is_same_file, args.files)):
-            raise InputError(f"{page.path} is also an input; give --html another name")
+    with claim(args.html, args.force) as page:
         yield page
 
 

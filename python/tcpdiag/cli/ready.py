@@ -5,18 +5,17 @@ import os
 from pathlib import Path
 
 from tcpdiag.cli.caller import rights_to_write
-from tcpdiag.cli.output import Output, cannot_write, refuse_the_recording
+from tcpdiag.cli.output import Output, cannot_write, lock
 from tcpdiag.model.errors import InputError
 
 
 class ReadyFile:
     """Checked, and cleared of an earlier run's, now. Created by `announce`."""
 
-    def __init__(self, path: str | None, force: bool, recording: Output | None) -> None:
+    def __init__(self, path: str | None, force: bool) -> None:
         self._path = path
         if path is None:
             return
-        refuse_the_recording(recording, "--ready-file", path)
         try:
             with rights_to_write(path):
                 _clear(Path(path), force)
@@ -34,6 +33,9 @@ def _clear(path: Path, force: bool) -> None:
     if os.path.lexists(path):
         if path.is_symlink() or not path.is_file() or (path.stat().st_size and not force):
             raise InputError(f"{path} exists and is no ready file; give --ready-file another name")
+        if path.stat().st_size:
+            with path.open("rb") as file:
+                lock(file.fileno(), str(path))
         path.unlink()
     elif not os.access(path.parent, os.W_OK | os.X_OK, effective_ids=True):
         raise OSError(errno.EACCES, os.strerror(errno.EACCES))

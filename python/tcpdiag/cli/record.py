@@ -52,7 +52,7 @@ def record(args: Namespace) -> int:
         to_stdout = bool(file and file.is_stdout)
         if to_stdout and sys.stdout.isatty():
             raise InputError("a recording is not text; give -o a file name, or redirect stdout")
-        ready = ReadyFile(args.ready_file, args.force, file)
+        ready = ReadyFile(args.ready_file, args.force)
 
         from tcpdiag.capture.session import Capture
         from tcpdiag.cli.collecting import Memory, drain

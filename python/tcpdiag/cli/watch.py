@@ -38,7 +38,7 @@ def watch(args: Namespace) -> int:
     chosen = describe_filters(args)
     with StopSignals() as stop:
         with claim_recording(args.output, args.force) as output:
-            ready = ReadyFile(args.ready_file, args.force, output)
+            ready = ReadyFile(args.ready_file, args.force)
 
             from tcpdiag.cli import watching
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 HISTORY_ID = "[0-9a-f]{8}"
 PART_NAME = re.compile(rf"tcpdiag-({HISTORY_ID})-([0-9]{{6,18}})-[0-9]{{8}}T[0-9]{{6}}Z\.rec")
 
+MARK = ".tcpdiag-history"  # the recorder's own notes, beside the parts
+
 
 @dataclass(frozen=True)
 class Part:
