@@ -51,6 +51,7 @@ static __always_inline void read_counters(struct flow *flow, const struct tcp_so
     sample->retransmitted_bytes = tp->bytes_retrans;
     widen(&sample->sent_segments, tp->data_segs_out);
     widen(&sample->received_segments, tp->data_segs_in);
+    widen(&sample->ack_segments, tp->segs_in - tp->data_segs_in);
     widen(&sample->delivered_segments, tp->delivered);
     widen(&sample->retransmitted_segments, tp->total_retrans);
     widen(&sample->needless_segments, tp->dsack_dups);

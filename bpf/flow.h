@@ -26,7 +26,12 @@ struct flow {
     __u8 facts_unsent;
     __u8 may_rest, resting;
     __u8 look_packets;
+    __u8 saw_previous; /* the packet whose options the socket holds came at `packet_us` */
+    __u8 has_delay_zero;
+    __u8 has_held, writes_on; /* see nagle.h */
 
+    __u32 held_seq;
+    __u32 delay_zero_us;
     __u32 echoed_timestamp;
     __u32 highest_seq; /* the furthest byte that has arrived */
     __u32 highest_seq_newer, highest_seq_older;

@@ -27,6 +27,7 @@ enum { SOCK_DONE = 1 << 1 };      /* in skc_flags: a FIN arrived */
 enum { SOCK_NOSPACE = 1 << 2 };   /* in socket.flags: a writer waits for room */
 enum { TSQF_THROTTLED = 1 << 0 }; /* too much of this flow waits in the qdisc or NIC */
 enum { TCPHDR_FIN = 1 << 0, TCPHDR_RST = 1 << 2 };
+enum { TCP_NAGLE_OFF = 1, TCP_NAGLE_CORK = 2 };
 enum { TCP_CA_RECOVERY = 3, TCP_CA_LOSS = 4 };
 enum { TCP_ECN_CLASSIC = 1 << 0, TCP_ECN_ACCURATE = 1 << 4 };
 enum { TCP_INFINITE_SSTHRESH = 0x7fffffff, TCP_TIMESTAMP_BYTES = 12 };
@@ -147,7 +148,7 @@ struct inet_connection_sock {
 };
 
 struct tcp_options_received {
-    __u32 rcv_tsecr;
+    __u32 rcv_tsval, rcv_tsecr;
     __u16 tstamp_ok : 1, wscale_ok : 1, sack_ok : 3, snd_wscale : 4, rcv_wscale : 4;
     __u16 mss_clamp;
 };
@@ -173,6 +174,7 @@ struct tcp_sock {
     struct inet_connection_sock inet_conn;
     __u64 bytes_acked, bytes_sent, bytes_retrans, bytes_received, tcp_wstamp_ns, tcp_mstamp;
     __u32 snd_una, snd_nxt, write_seq, snd_wnd, snd_cwnd, snd_ssthresh, prior_cwnd, high_seq;
+    __u32 snd_sml;
     __u32 rcv_nxt, copied_seq, rcv_wnd, rcv_ooopack;
     __u32 packets_out, sacked_out, lost_out, retrans_out, mss_cache, srtt_us;
     __u32 data_segs_out, data_segs_in, segs_in, total_retrans, dsack_dups, reord_seen;
@@ -180,6 +182,8 @@ struct tcp_sock {
     __u16 advmss, gso_segs;
     __u16 total_rto; /* since Linux 6.7 */
     __u8 ecn_flags;
+    __u8 nonagle : 4;
+    __u8 tcp_usec_ts : 1; /* since Linux 6.7 */
     struct list_head tsorted_sent_queue;
     struct minmax rtt_min;
     struct tcp_rack rack;
@@ -288,6 +292,13 @@ static __always_inline bool after(__u32 a, __u32 b)
 static __always_inline bool kernel_counts_timeouts(const struct tcp_sock *tp)
 {
     return bpf_core_field_exists(tp->total_rto);
+}
+
+static __always_inline __u32 timestamp_tick_us(const struct tcp_sock *tp)
+{
+    if (bpf_core_field_exists(tp->tcp_usec_ts) && BPF_CORE_READ_BITFIELD(tp, tcp_usec_ts))
+        return 1;
+    return 1000;
 }
 
 /* The RTT of the segment delivered last. The kernel keeps it only with SACK. */

@@ -1,4 +1,4 @@
-/* What a receiver learns from each data packet. */
+/* What is learnt from the packets that arrive. */
 #ifndef TCPDIAG_RECEIVING_H
 #define TCPDIAG_RECEIVING_H
 
@@ -6,6 +6,25 @@
 
 /* An older echo follows a pause of the sender, or comes from a microsecond timestamp clock. */
 #define ECHO_MOST_MS 10000
+/* What a flow's first delay is called. Two clocks take months to drift this far apart. */
+#define FIRST_DELAY_US 1000000000
+
+/* This host's clock less the peer's, for the previous packet. Both wrap at 32 bits, in step. */
+static __always_inline void account_inbound_delay(struct flow *flow, const struct tcp_sock *tp)
+{
+    __u32 delay_us;
+
+    if (!flow->saw_previous || !OPTION(tp, tstamp_ok))
+        return;
+    delay_us = (__u32)flow->packet_us - tp->rx_opt.rcv_tsval * timestamp_tick_us(tp);
+    if (!flow->has_delay_zero) {
+        flow->delay_zero_us = delay_us - FIRST_DELAY_US;
+        flow->has_delay_zero = true;
+    }
+    delay_us -= flow->delay_zero_us;
+    if (delay_us < 2 * FIRST_DELAY_US && delay_us < flow->sample.inbound_delay_low_us)
+        flow->sample.inbound_delay_low_us = delay_us;
+}
 
 /* The previous packet echoed the clock of the ACK that let it be sent: one round trip. */
 static __always_inline bool account_echo(struct flow *flow, const struct tcp_sock *tp)

@@ -56,6 +56,7 @@ enum tcpdiag_limit {
     TCPDIAG_LIMIT_PACING,
     TCPDIAG_LIMIT_LOCAL_QUEUE,
     TCPDIAG_LIMIT_TIMEOUT,
+    TCPDIAG_LIMIT_NAGLE,
 };
 
 enum tcpdiag_drop_place {
@@ -102,12 +103,13 @@ enum tcpdiag_ending {
     FIELD(__u64, limited_pacing_us)                                                                \
     FIELD(__u64, limited_local_queue_us)                                                           \
     FIELD(__u64, limited_timeout_us)                                                               \
+    FIELD(__u64, limited_nagle_us)                                                                 \
     FIELD(__u64, recovery_us)                                                                      \
     FIELD(__u64, unread_us)                                                                        \
     FIELD(__u64, echo_rtt_sum_us)                                                                  \
     FIELD(__u64, echo_rtt_count)                                                                   \
     FIELD(__u32, echo_rtt_low_us)                                                                  \
-    FIELD(__u32, loss_flight_bytes)                                                                \
+    FIELD(__u32, inbound_delay_low_us)                                                             \
     FIELD(__u64, flow_id)                                                                          \
     FIELD(__u64, time_us)                                                                          \
     FIELD(__u64, idle_us)                                                                          \
@@ -126,6 +128,7 @@ enum tcpdiag_ending {
     FIELD(__u64, local_drops)                                                                      \
     FIELD(__u64, received_bytes)                                                                   \
     FIELD(__u64, received_segments)                                                                \
+    FIELD(__u64, ack_segments)                                                                     \
     FIELD(__u64, out_of_order_segments)                                                            \
     FIELD(__u64, gaps)                                                                             \
     FIELD(__u64, gap_clumps)                                                                       \
@@ -135,6 +138,7 @@ enum tcpdiag_ending {
     FIELD(__u64, pacing_bps)                                                                       \
     FIELD(__u64, pacing_cap_bps)                                                                   \
     FIELD(__u64, delivery_bps)                                                                     \
+    FIELD(__u32, loss_flight_bytes)                                                                \
     FIELD(__u32, timeouts)                                                                         \
     FIELD(__u32, recoveries)                                                                       \
     FIELD(__u32, mss_bytes)                                                                        \

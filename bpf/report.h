@@ -40,6 +40,7 @@ static __always_inline bool hand_over(void *record, __u64 size)
 static __always_inline void reset_extremes(struct tcpdiag_sample *sample)
 {
     sample->rtt_low_us = sample->echo_rtt_low_us = sample->peer_window_low_bytes = UNMEASURED;
+    sample->inbound_delay_low_us = UNMEASURED;
     sample->rtt_high_us = sample->peer_window_high_bytes = 0;
     sample->flight_high_bytes = sample->written_high_bytes = 0;
     sample->train_bps = 0;

@@ -183,7 +183,9 @@ static __noinline void end_rest(struct flow *flow, const struct tcp_sock *tp, __
     flow->delivered_us = NO_DELIVERY;
     flow->train_segments = 0;
     flow->echoed_timestamp = tp->rx_opt.rcv_tsecr;
-    flow->previous_had_data = flow->resting = false;
+    flow->previous_had_data = flow->saw_previous = flow->resting = false;
+    flow->has_held = false; /* what became of it passed unseen */
+    flow->writes_on = true;
     flow->look_packets = 0;
 }
 

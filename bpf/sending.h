@@ -2,7 +2,8 @@
 #ifndef TCPDIAG_SENDING_H
 #define TCPDIAG_SENDING_H
 
-#include "flow.h"
+#include "limit.h"
+#include "nagle.h"
 
 /* A train must be long enough to average out delayed ACKs and the clock's grain. */
 #define TRAIN_LEAST_SEGMENTS 16
@@ -25,37 +26,30 @@ static __always_inline bool send_buffer_is_full(const struct tcp_sock *tp)
     return socket && socket->flags & SOCK_NOSPACE;
 }
 
-/*
- * Before an ACK is processed the sender has sent all that it could, so whatever has run out is
- * what held it back. The kernel's own limit timers mislead; see docs/architecture.md.
- */
-static __always_inline enum tcpdiag_limit limit_now(const struct tcp_sock *tp, __u64 now_us,
-                                                    bool buffer_full)
+static __always_inline enum tcpdiag_limit limit_now(struct flow *flow, const struct tcp_sock *tp,
+                                                    __u64 now_us, bool buffer_full)
 {
     const struct sock *sk = SOCK(tp);
-    __s64 mss = tp->mss_cache, cwnd = tp->snd_cwnd * mss, peer_window = tp->snd_wnd;
-    __u32 unsent = tp->write_seq - tp->snd_nxt;
-    __s64 in_network = (__s32)(tp->packets_out - tp->sacked_out - tp->lost_out + tp->retrans_out);
-    __s64 cwnd_room = cwnd - in_network * mss;
-    __s64 peer_room = peer_window - (__u32)(tp->snd_nxt - tp->snd_una);
-    __s64 room = MIN(cwnd_room, peer_room);
-    enum tcpdiag_limit window =
-        peer_room < cwnd_room ? TCPDIAG_LIMIT_PEER_WINDOW : TCPDIAG_LIMIT_CWND;
+    bool nagle = waits_for_nagle(flow, tp);
+    struct sender sender = {
+        .mss_bytes = tp->mss_cache,
+        .cwnd_segments = tp->snd_cwnd,
+        .in_network_segments =
+            (__s32)(tp->packets_out - tp->sacked_out - tp->lost_out + tp->retrans_out),
+        .flight_bytes = tp->snd_nxt - tp->snd_una,
+        .unsent_bytes = tp->write_seq - tp->snd_nxt,
+        .peer_window_bytes = tp->snd_wnd,
+        .burst_segments = tp->gso_segs,
+        .has_lost = tp->lost_out,
+        .is_timing_out = tp->inet_conn.icsk_retransmits,
+        .is_buffer_full = buffer_full,
+        .waits_for_nagle = nagle,
+        .is_paced = sk->sk_pacing_status,
+        .is_early = tp->tcp_wstamp_ns > now_us * 1000,
+        .is_throttled = sk->sk_tsq_flags & TSQF_THROTTLED,
+    };
 
-    if (tp->inet_conn.icsk_retransmits && peer_window)
-        return TCPDIAG_LIMIT_TIMEOUT;
-    if (room < mss && (unsent || tp->lost_out))
-        return window;
-    if (unsent < mss)
-        return buffer_full ? TCPDIAG_LIMIT_SEND_BUFFER : TCPDIAG_LIMIT_APPLICATION;
-    if (sk->sk_pacing_status && tp->tcp_wstamp_ns > now_us * 1000)
-        return TCPDIAG_LIMIT_PACING;
-    if (sk->sk_tsq_flags & TSQF_THROTTLED)
-        return TCPDIAG_LIMIT_LOCAL_QUEUE;
-    /* TCP leaves up to a third of the window unused while it waits to fill an offload burst. */
-    if (room <= MIN(tp->gso_segs * mss, (__s64)((__u64)MIN(cwnd, peer_window) / 3)) + mss)
-        return window;
-    return sk->sk_pacing_status ? TCPDIAG_LIMIT_PACING : TCPDIAG_LIMIT_LOCAL_QUEUE;
+    return limit_of(&sender);
 }
 
 static __always_inline void charge(struct tcpdiag_sample *sample, enum tcpdiag_limit limit,
@@ -83,6 +77,9 @@ static __always_inline void charge(struct tcpdiag_sample *sample, enum tcpdiag_l
     case TCPDIAG_LIMIT_TIMEOUT:
         sample->limited_timeout_us += elapsed_us;
         break;
+    case TCPDIAG_LIMIT_NAGLE:
+        sample->limited_nagle_us += elapsed_us;
+        break;
     }
 }
 
@@ -100,7 +97,7 @@ static __always_inline void account_limit(struct flow *flow, const struct tcp_so
                                           __u64 now_us, __u64 elapsed_us)
 {
     struct tcpdiag_sample *sample = &flow->sample;
-    __u32 srtt_us = tp->srtt_us >> 3;
+    __u64 longest_us = elapsed_us;
     enum tcpdiag_limit limit;
     bool buffer_full;
 
@@ -113,12 +110,16 @@ static __always_inline void account_limit(struct flow *flow, const struct tcp_so
         return;
     }
     buffer_full = send_buffer_is_full(tp);
-    limit = limit_now(tp, now_us, buffer_full);
+    limit = limit_now(flow, tp, now_us, buffer_full);
 
+    if (limit == TCPDIAG_LIMIT_NAGLE)
+        longest_us = longest_hold_us(tp, now_us);
     /* Had the application written sooner, an ACK would have come sooner. */
-    if (sample->limit == TCPDIAG_LIMIT_APPLICATION && elapsed_us > srtt_us) {
-        sample->limited_application_us += elapsed_us - srtt_us;
-        elapsed_us = srtt_us;
+    else if (sample->limit == TCPDIAG_LIMIT_APPLICATION || sample->limit == TCPDIAG_LIMIT_NAGLE)
+        longest_us = tp->srtt_us >> 3;
+    if (elapsed_us > longest_us) {
+        sample->limited_application_us += elapsed_us - longest_us;
+        elapsed_us = longest_us;
     }
     charge(sample, limit, elapsed_us);
     sample->limit = limit;

@@ -62,7 +62,9 @@ static __noinline void count_packet(struct sock *sk, const struct sk_buff *skb)
     measured = account_delivery(flow, tp);
     if (flow->previous_had_data)
         measured |= account_echo(flow, tp);
+    account_inbound_delay(flow, tp);
 
+    flow->saw_previous = true;
     flow->previous_had_data = end_seq != seq;
     if (end_seq != seq)
         account_arrival(flow, tp, seq, end_seq, now_us);

@@ -13,6 +13,7 @@ from tcpdiag.model.filters import Filters
 # Offsets in struct tcp_info, from include/uapi/linux/tcp.h.
 TCP_INFO_FIELDS = {
     "backoffs": (2, "B"),
+    "options": (5, "B"),
     "snd_mss": (16, "I"),
     "rtt": (68, "I"),
     "snd_cwnd": (80, "I"),
@@ -20,6 +21,7 @@ TCP_INFO_FIELDS = {
     "pacing_rate": (104, "Q"),
     "bytes_acked": (120, "Q"),
     "bytes_received": (128, "Q"),
+    "segs_in": (140, "I"),
     "notsent_bytes": (144, "I"),
     "min_rtt": (148, "I"),
     "data_segs_in": (152, "I"),

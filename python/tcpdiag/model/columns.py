@@ -20,6 +20,7 @@ class Limit(IntEnum):
     PACING = 4
     LOCAL_QUEUE = 5  # earlier packets still waited in this host's qdisc or NIC
     TIMEOUT = 6
+    NAGLE = 7  # a partial segment waited for an ACK, and the application for that segment
 
     @property
     def column(self) -> str:
@@ -119,6 +120,7 @@ _LIMITS = (
 _RECEIVING = (
     _counter("received_bytes", "B", "Payload received in order, without FIN"),
     _counter("received_segments", "segments", "Data segments received"),
+    _counter("ack_segments", "segments", "Segments received without payload"),
     _counter("out_of_order_segments", "segments", "Segments that arrived beyond a gap"),
     _counter("gaps", "events", "Gaps that opened in the arriving data"),
     _counter("gap_clumps", "events", "Groups of gaps less than 16 segments apart"),
@@ -128,6 +130,7 @@ _RECEIVING = (
     _low("echo_rtt_low_us", "us", "Lowest RTT seen by the receiver, from timestamp echoes"),
     _counter("echo_rtt_sum_us", "us", "Sum of such RTTs"),
     _counter("echo_rtt_count", "samples", "Number of RTTs in `echo_rtt_sum_us`"),
+    _low("inbound_delay_low_us", "us", "Lowest delay from the peer, plus an arbitrary constant"),
     _gauge("receive_window_bytes", "B", "The window that this end offers"),
     _gauge("receive_buffer_bytes", "B", "Size of the receive buffer"),
     _gauge("unread_bytes", "B", "Received and not yet read by the application"),

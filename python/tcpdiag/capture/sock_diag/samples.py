@@ -59,7 +59,10 @@ _MEMORY = {
 }
 # Each step is charged whole to what its last look found, which is right on average.
 _TIMES = (*(limit.column for limit in Limit), "backlogged_us", "recovery_us", "unread_us")
-_DERIVED = ("acked_bytes", "received_bytes", "flight_bytes", "unsent_bytes", "fin_queued", "limit")
+_DERIVED = (
+    *("acked_bytes", "received_bytes", "ack_segments"),
+    *("flight_bytes", "unsent_bytes", "fin_queued", "limit"),
+)
 NAMES = ("flow_id", "time_us", "idle_us", *_COPIED, *_RATES, *_MEMORY, *_TIMES, *_DERIVED)
 AT = {name: position for position, name in enumerate(NAMES)}
 _SAMPLE = np.dtype([(name, "u8") for name in NAMES])
@@ -68,6 +71,9 @@ _COUNTERS = [AT[each.name] for each in SOCKET if each.kind is Kind.COUNTER and e
 _NO_THRESHOLD = 0x7FFFFFFF
 _NO_RTT = _NO_NARROW_RATE = 0xFFFFFFFF
 _CA_RECOVERY = 3
+_MOST_BURST_SEGMENTS = 1 << 16
+# Data that leaves within this time of the peer's is taken for an answer to it.
+_ANSWER_MS = 200
 FIN_QUEUED = np.isin(
     np.arange(256), (State.FIN_WAIT1, State.FIN_WAIT2, State.CLOSING, State.LAST_ACK)
 )
@@ -145,6 +151,11 @@ class Sampler:
                 now[name][:] = sockets[field]
                 if name in _WRAPS:
                     now[name][:] = then[name] + (now[name] - then[name]) % _WRAPS[name]
+        if "data_segs_in" in self._fields:
+            acks = sockets["segs_in"].astype(np.int64) - sockets["data_segs_in"]
+            # A burst that arrives between the kernel's two readings makes the difference fall.
+            step = (acks - then["ack_segments"] + _MOST_BURST_SEGMENTS) % (1 << 32)
+            now["ack_segments"][:] = then["ack_segments"] + (step - _MOST_BURST_SEGMENTS).clip(0)
         for name, field in _RATES.items():
             rate = sockets[field].astype(np.int64)
             np.copyto(now[name], rate * 8, where=(rate > 0) & (rate != _NO_NARROW_RATE))
@@ -205,6 +216,7 @@ class Sampler:
         values = (columns[name][busy].tolist() for name in Sender._fields)
         senders = map(Sender._make, zip(*values, strict=True))
         limits[busy] = [UNMEASURED if each is None else each for each in map(limit_of, senders)]
+        limits[(limits == Limit.APPLICATION) & _waits_for_nagle(sockets, now)] = Limit.NAGLE
         return limits
 
     def _charge(
@@ -218,6 +230,15 @@ class Sampler:
         step_us = now["time_us"] - then["time_us"]
         for name, holds in held.items():
             now[name][:] = then[name] + step_us * holds
+
+
+def _waits_for_nagle(sockets: Sockets, now: dict[str, Rows]) -> Flags:
+    """A partial segment behind another, in answer to the peer. A slow stream just writes on."""
+    flight, unsent, mss = now["flight_bytes"], now["unsent_bytes"], now["mss_bytes"]
+    answer_ms = sockets["last_data_recv"].astype(np.int64) - sockets["last_data_sent"]
+    answers = (sockets["bytes_received"] > 0) & (answer_ms <= _ANSWER_MS)
+    waits: Flags = answers & (unsent > 0) & (flight > 0) & (flight < mss)
+    return waits
 
 
 def _close(now: dict[str, Rows], then: dict[str, Rows], destroyed: Flags, fin_acked: Flags) -> None:

@@ -28,6 +28,8 @@ _SIGNIFICANT_BITS = {
 _TIMERS = (*(limit.column for limit in Limit), "backlogged_us", "unread_us")
 _TIMER_STEPS_PER_INTERVAL = 400
 _TIMER_BITS = 10  # so the short totals of a short flow lose less
+# To 64 us at any size, since its zero is arbitrary. The peer's clock ticks in milliseconds.
+_DELAYS = {"inbound_delay_low_us": (8, 6)}
 # A rounded column, and a finer one that it never passes: from below (1) or from above (-1).
 _BOUNDS = (
     ("peer_window_bytes", "peer_window_high_bytes", 1),
@@ -45,7 +47,7 @@ def rounding_for(interval_ms: float) -> Rounding:
         return {}
     dropped = round(math.log2(interval_ms * 1000 / _TIMER_STEPS_PER_INTERVAL))
     gauges = {name: (bits, MOST_DROPPED_BITS) for name, bits in _SIGNIFICANT_BITS.items()}
-    return gauges | dict.fromkeys(_TIMERS, (_TIMER_BITS, dropped))
+    return gauges | _DELAYS | dict.fromkeys(_TIMERS, (_TIMER_BITS, dropped))
 
 
 def restore_order(samples: RawSamples, rounding: Rounding) -> None:

@@ -26,6 +26,7 @@ _LIMITS = {
     Limit.PACING: "pacing",
     Limit.LOCAL_QUEUE: "local queue",
     Limit.TIMEOUT: "timeout",
+    Limit.NAGLE: "Nagle",
 }
 
 
