@@ -31,7 +31,11 @@ say() {
 announce() {
     printf '\n$'
     for word; do
-        case $word in *" "*) printf ' "%s"' "$word" ;; *) printf ' %s' "$word" ;; esac
+        case $word in
+        *'$'*) printf " '%s'" "$word" ;;
+        *" "*) printf ' "%s"' "$word" ;;
+        *) printf ' %s' "$word" ;;
+        esac
     done
     printf '\n'
 }

@@ -10,6 +10,6 @@ quietly on_sender tcpdiag run -o before.rec -- iperf3 -c "$FAR" -t "$DURATION"
 show tcpdiag report before.rec
 
 say "Apply the fix, and run again."
-show on_receiver sysctl -w net.ipv4.tcp_rmem="4096 131072 8388608"
+show on_receiver sh -c 'set -- $(sysctl -n net.ipv4.tcp_rmem); if [ $3 -lt 8388608 ]; then sysctl -w net.ipv4.tcp_rmem="$1 $2 8388608"; fi'
 quietly on_sender tcpdiag run -o after.rec -- iperf3 -c "$FAR" -t "$DURATION"
 show tcpdiag compare before.rec after.rec

@@ -36,7 +36,7 @@ SPOILED = [
     (host(nic(qdiscs=FIFO), has_fq=False), "qdisc", "advice", "has no fq"),
     (host(nic(qdiscs=(Qdisc("tbf", 1e9),))), "qdisc", "limit", "`tc qdisc del dev ens1 root`"),
     (host(nic(qdiscs=(Qdisc("htb", 1e9),))), "qdisc", "advice", "some traffic to 1 Gb/s"),
-    (host(nic(qdiscs=(Qdisc("fq", 1e9),))), "qdisc", "advice", "fq maxrate 100000000kbit`"),
+    (host(nic(qdiscs=(Qdisc("fq", 1e9),))), "qdisc", "advice", "fq maxrate 4294967295bps`"),
     (host(nic(mtu=1500)), "mtu", "advice", "`ip link set dev ens1 mtu 9000`"),
     (host(nic(mtu=576)), "mtu", "advice", "less than even a tunnel"),
     (host(nic(up=False)), "link", "limit", "down"),

@@ -49,6 +49,7 @@ def test_report_predicts_what_a_small_send_buffer_really_carried():
 def test_check_and_report_advise_the_same_buffer(rate_bps):
     traces = [load(str(RECORDINGS / "receive-window-sender.rec"))]
     fix = " ".join(diagnose(traces, rate_bps).diagnoses[0].findings[0].fix)
-    (advised,) = re.findall(r"`(sysctl -w net.ipv4.tcp_rmem=[^`]*)`", fix)
+    (advised,) = re.findall(r'tcp_rmem="\S+ \S+ (\d+)"', fix)
     facts = host(tcp_rmem="4096 131072 131072")
-    assert advised in commands(judge(facts, choose_target(facts, rate_bps, None, recorded(traces))))
+    command = f'sysctl -w net.ipv4.tcp_rmem="4096 131072 {advised}"'
+    assert command in commands(judge(facts, choose_target(facts, rate_bps, None, recorded(traces))))

@@ -16,7 +16,7 @@ def evidence(finding):
 
 def advised_limit(finding, setting):
     """The largest buffer in the fix's sysctl command, or None if it has no such command."""
-    found = re.search(rf'{setting}="\d+ \d+ (\d+)"', " ".join(finding.fix))
+    found = re.search(rf'{setting}="\S+ \S+ (\d+)"', " ".join(finding.fix))
     return found and int(found[1])
 
 

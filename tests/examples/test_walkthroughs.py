@@ -62,8 +62,8 @@ def test_a_bad_leg_is_named_with_its_ports(steps, recordings):
 def test_the_printed_fix_for_a_small_window_fills_the_path(steps, recordings):
     (before,), (after,) = recordings["before"], recordings["after"]
     assert (before["cause"], after["cause"]) == ("receive-window", "path-full")
-    advised = re.search(r'tcp_rmem="([\d ]+)"', steps[2])[1]
-    assert f'sysctl -w "net.ipv4.tcp_rmem={advised}"' in steps[3]
+    advised = re.search(r"`(sh -c .*?)`", steps[2])[1]
+    assert advised in steps[3]
     assert after["goodput_bps"] > 3 * before["goodput_bps"]
 
 

@@ -1,10 +1,11 @@
 """What `check` concludes."""
 
-import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from tcpdiag.check.facts import Facts
+from tcpdiag.diagnosis.advice import commands
 
 # The worst first. None, for what could not be read, is never taken for fine.
 Status = Literal["limit", "advice", None, "ok", "not-applicable"]
@@ -34,9 +35,15 @@ class Fix:
     machine_wide: bool = False  # it can't be run inside a network namespace
 
 
-def sysctl(name: str, value: object, *, machine_wide: bool = False) -> Fix:
-    text = f'"{value}"' if " " in str(value) else shlex.quote(str(value))
-    return Fix(f"sysctl -w {name}={text}", (name, str(value)), machine_wide)
+def sysctl(name: str, value: str | int, *, machine_wide: bool = False) -> Fix:
+    """For a switch or an algorithm."""
+    return Fix(commands.choose_sysctl(name, value), (name, str(value)), machine_wide)
+
+
+def raised_limit(
+    name: str, wanted: Sequence[int | None], present: Sequence[int], *, machine_wide: bool = False
+) -> Fix:
+    return sysctl(name, commands.raised(wanted, present), machine_wide=machine_wide)
 
 
 @dataclass(frozen=True)

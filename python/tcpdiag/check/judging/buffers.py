@@ -3,7 +3,7 @@
 from tcpdiag.check import windows
 from tcpdiag.check.facts import Facts
 from tcpdiag.check.judging.common import hidden
-from tcpdiag.check.result import Item, Status, Target, sysctl
+from tcpdiag.check.result import Item, Status, Target, raised_limit, sysctl
 from tcpdiag.diagnosis.advice.buffers import LARGEST_WINDOW_BYTES, size_bytes
 from tcpdiag.model.units import format_bytes, format_rate
 
@@ -33,7 +33,7 @@ def _autotuned(facts: Facts, target: Target, sending: bool) -> Item:
 
     fixes = []
     if max(limits[1:]) < size:
-        fixes.append(sysctl(f"net.ipv4.{name}", f"{limits[0]} {limits[1]} {size}"))
+        fixes.append(raised_limit(f"net.ipv4.{name}", (None, None, size), limits))
     if not sending and facts.number("net.ipv4.tcp_moderate_rcvbuf") == 0:
         summary = f"autotuning is off, so the buffer stays at {format_bytes(buffer)}"
         fixes.append(sysctl("net.ipv4.tcp_moderate_rcvbuf", 1))
@@ -64,7 +64,7 @@ def _set_by_hand(facts: Facts, target: Target) -> Item:
         window = windows.held_bytes(facts, buffer, target.rtt_s, sending=name == "wmem_max")
         if window < target.bdp_bytes and limit < enough:
             rates.append(8 * window / target.rtt_s)
-            fixes.append(sysctl(f"net.core.{name}", enough, machine_wide=True))
+            fixes.append(raised_limit(f"net.core.{name}", [enough], [limit], machine_wide=True))
     if not fixes:
         summary = ", ".join(f"{name} {format_bytes(limit or 0)}" for name, limit in limits.items())
         return Item("setsockopt-limits", "ok", summary, values)

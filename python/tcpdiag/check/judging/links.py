@@ -5,9 +5,10 @@ import shlex
 
 from tcpdiag.check.capacity import HASHING_MODES, spreads_streams, wire_capacity
 from tcpdiag.check.facts import Bond, Device, Facts, Interface
-from tcpdiag.check.judging.common import FAST_BPS, each_port, no_interface, quoted
+from tcpdiag.check.judging.common import FAST_BPS, each_port, no_interface
 from tcpdiag.check.result import Fix, Item, Status, Target
 from tcpdiag.check.windows import USUAL_MTU
+from tcpdiag.diagnosis.advice import commands
 from tcpdiag.model.units import counted, format_rate
 
 _TUNNEL_MTU = 1280  # IPv6's least, which tunnels keep to
@@ -49,8 +50,7 @@ def _link(interface: Interface, port: Device, target: Target) -> Item:
     half_duplex = link.full_duplex is False
     status: Status = "limit" if (too_slow or half_duplex) and not port.standby else "advice"
     if half_duplex or best_bps > speed_bps:
-        # Naming a speed would offer only that one, and a switch without it would drop the link.
-        command = f"ethtool -s {quoted(port)} autoneg on"
+        command = commands.renegotiate(link)
         summary += f", though it supports {format_rate(best_bps)}" if best_bps > speed_bps else ""
         summary += f". Check the cable and the switch port; `{command}` renegotiates"
         return Item("link", status, summary, values)
@@ -122,13 +122,10 @@ def _mtu(interface: Interface, target: Target) -> Item:
         return Item("mtu", "ok", str(top.link.mtu), values, device=top.name)
     # From the bottom up. A bond sets its own members'.
     devices = interface.uppers if interface.bond and interface.uppers else interface.devices
-    commands = " and ".join(
-        f"`ip link set dev {quoted(device)} mtu {_JUMBO_MTU}`"
-        for device in reversed(devices)
-        if (device.link.mtu or 0) < _JUMBO_MTU
-    )
+    raising = (commands.raise_mtu(each.name, _JUMBO_MTU, each.link.mtu) for each in devices[::-1])
+    steps = " and ".join(f"`{command}`" for command in raising if command)
     summary = (
         f"{top.link.mtu}. Jumbo frames cost less CPU and recover faster from loss. "
-        f"Only if the whole local network carries them: {commands}"
+        f"Only if the whole local network carries them: {steps}"
     )
     return Item("mtu", "advice", summary, values, device=top.name)

@@ -4,13 +4,13 @@ import math
 
 from tcpdiag.check.facts import Facts
 from tcpdiag.check.judging.common import hidden
-from tcpdiag.check.result import Item, Status, Target, sysctl
+from tcpdiag.check.result import Item, Status, Target, raised_limit
 from tcpdiag.diagnosis.advice.buffers import BUFFER_PER_BDP
+from tcpdiag.diagnosis.advice.drops import AMPLE_BACKLOG
 from tcpdiag.model.units import format_bytes
 
 _MOST_MEMORY_SHARE = 0.5  # the rest is for the tool and the page cache
 _CROWDED_SHARE = 0.75  # one run of small files can take the rest of the table
-_AMPLE_BACKLOG = 250_000
 
 
 def items(facts: Facts, target: Target) -> list[Item]:
@@ -33,10 +33,11 @@ def _tcp_memory(facts: Facts, target: Target) -> Item:
     summary += f" for all sockets, and this transfer may need {format_bytes(needed)}"
     pages = math.ceil((used + needed) / machine.page_bytes)
     # In the proportions of the kernel's own defaults.
-    raised = list(map(max, limits, (pages * 3 // 4, pages, pages * 3 // 2)))
-    if raised[2] * machine.page_bytes > _MOST_MEMORY_SHARE * (machine.memory_bytes or 0):
+    wanted = (pages * 3 // 4, pages, pages * 3 // 2)
+    most_bytes = max(wanted[2], limits[2]) * machine.page_bytes
+    if most_bytes > _MOST_MEMORY_SHARE * (machine.memory_bytes or 0):
         return Item("tcp-memory", status, f"{summary}. That takes more memory", values)
-    fix = sysctl("net.ipv4.tcp_mem", " ".join(map(str, raised)), machine_wide=True)
+    fix = raised_limit("net.ipv4.tcp_mem", wanted, limits, machine_wide=True)
     return Item("tcp-memory", status, summary, values, (fix,))
 
 
@@ -50,7 +51,8 @@ def _conntrack(facts: Facts) -> Item:
     summary = f"{count:,} of {most:,} entries" if most else f"{count:,} entries, with no limit"
     if not most or count < _CROWDED_SHARE * most:
         return Item("conntrack", "ok", summary, values)
-    fix = sysctl("net.netfilter.nf_conntrack_max", 2 * max(most, count), machine_wide=True)
+    wanted = 2 * max(most, count)
+    fix = raised_limit("net.netfilter.nf_conntrack_max", [wanted], [most], machine_wide=True)
     summary += ". A full table drops new connections"
     return Item("conntrack", "limit" if count >= most else "advice", summary, values, (fix,))
 
@@ -63,7 +65,7 @@ def _backlog(facts: Facts) -> Item:
     if not drops:
         return Item("backlog", "ok", "no packet dropped", values)
     summary = f"{drops:,} packets were dropped since boot while they waited for a core"
-    if length is None or length >= _AMPLE_BACKLOG:
+    if length is None or length >= AMPLE_BACKLOG:
         return Item("backlog", "advice", summary, values)
-    fix = sysctl("net.core.netdev_max_backlog", _AMPLE_BACKLOG, machine_wide=True)
+    fix = raised_limit("net.core.netdev_max_backlog", [AMPLE_BACKLOG], [length], machine_wide=True)
     return Item("backlog", "advice", summary, values, (fix,))

@@ -6,6 +6,7 @@ from tcpdiag.check.capacity import CLASSFUL_QDISCS, binds_all, capacity
 from tcpdiag.check.facts import Device, Facts, Interface
 from tcpdiag.check.judging.common import FAST_BPS, each_port, no_interface, quoted, untold
 from tcpdiag.check.result import Fix, Item, Status, Target, sysctl
+from tcpdiag.diagnosis.advice import commands
 from tcpdiag.model.units import format_rate
 
 # Even a small switch buffers a burst of this size, so a smaller window needs no pacing.
@@ -51,17 +52,17 @@ def _shapers(interface: Interface, target: Target) -> list[Item]:
             continue
         shaper, rate = rates[rate_bps], format_rate(rate_bps)
         status: Status = "advice"
-        command = f"tc qdisc del dev {quoted(device)} root"
         if not binds_all(device, shaper):
             summary = f"{shaper.kind} holds some traffic to {rate}. To see which: "
             summary += f"`tc -s class show dev {quoted(device)}`"
         elif shaper.kind == "fq":
-            command = f"tc qdisc replace dev {quoted(device)} root fq maxrate "
-            command += f"{target.rate_bps / 1e3:.0f}kbit"
+            command = commands.pace(device.name, target.rate_bps, rate_bps)
+            command = command or commands.lift_fq_cap(device.name)
             summary = f"fq holds each stream to {rate}. If that is not meant: `{command}`"
         else:
             if capacity(interface, sending=True).total_bps <= rate_bps:
                 status = "limit"
+            command = commands.remove_shaper(device.name)
             summary = f"{shaper.kind} holds sending to {rate}. If that is not meant: `{command}`"
         # More streams get round fq's maxrate, and round no other shaper.
         may_limit = shaper.kind != "fq"
@@ -96,7 +97,7 @@ def _pacing(facts: Facts, interface: Interface, target: Target) -> Item:
     shaped = any(qdisc.rate_bps for device in interface.devices for qdisc in device.link.qdiscs)
     if shaped or set(present) & {"netem", *CLASSFUL_QDISCS}:
         return item("advice", f"{names} was set up by hand; with fq as its leaf it would pace")
-    fixes = [Fix(f"tc qdisc replace dev {quoted(port)} root fq") for port in unpaced]
+    fixes = [Fix(commands.use_fq(port.name)) for port in unpaced]
     if facts.sysctls.get("net.core.default_qdisc", "fq") != "fq":
         fixes.insert(0, sysctl("net.core.default_qdisc", "fq", machine_wide=True))
     return item("advice", summary, *fixes)
@@ -122,10 +123,9 @@ def _rings(port: Device, target: Target) -> Item:
     if (rings := port.rings) is None:
         return Item("rings", None, untold(port), dict.fromkeys(("rx", "rx_max", "tx", "tx_max")))
     summary = f"receive {rings.rx} of {rings.rx_max}, send {rings.tx} of {rings.tx_max}"
-    wanted = min(rings.rx_max, _ENOUGH_RX_RING)
+    command = commands.raise_rx_ring(port.name, min(rings.rx_max, _ENOUGH_RX_RING), rings.rx)
     has_missed = port.counters is not None and port.counters.rx_missed > 0
-    if rings.rx >= wanted or not (has_missed or target.rate_bps >= FAST_BPS):
+    if not command or not (has_missed or target.rate_bps >= FAST_BPS):
         return Item("rings", "ok", summary, asdict(rings))
     summary += ". A larger receive ring rides out a busy core. The change resets the link briefly"
-    fix = Fix(f"ethtool -G {quoted(port)} rx {wanted}")
-    return Item("rings", "advice", summary, asdict(rings), (fix,))
+    return Item("rings", "advice", summary, asdict(rings), (Fix(command),))

@@ -4,7 +4,7 @@ from tcpdiag.check import windows
 from tcpdiag.check.facts import Facts
 from tcpdiag.check.figures import bearable_loss
 from tcpdiag.check.judging.common import hidden
-from tcpdiag.check.result import Item, Status, Target, sysctl
+from tcpdiag.check.result import Item, Status, Target, raised_limit, sysctl
 from tcpdiag.model.units import format_bytes
 
 _OPTIONS = {
@@ -44,7 +44,10 @@ def _options(facts: Facts, target: Target) -> Item:
     if faults:
         binds = values["window_scaling"] == 0 and target.bdp_bytes > windows.UNSCALED_WINDOW_BYTES
         status: Status = "limit" if binds else "advice"
-        fixes = tuple(sysctl(f"net.ipv4.tcp_{name}", value) for _, name, value in faults)
+        fixes = tuple(
+            raised_limit(f"net.ipv4.tcp_{name}", [value], [values[name] or 0])
+            for _, name, value in faults
+        )
         return Item("tcp-options", status, "; ".join(why for why, *_ in faults), values, fixes)
     if any(values[name] is None for name in _OPTIONS):
         return Item("tcp-options", None, hidden(facts), values)

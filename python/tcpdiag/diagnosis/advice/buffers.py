@@ -3,7 +3,7 @@
 import math
 from typing import Literal
 
-from tcpdiag.diagnosis.advice import tools
+from tcpdiag.diagnosis.advice import commands, tools
 from tcpdiag.diagnosis.advice.prediction import send_buffer_bps
 from tcpdiag.diagnosis.evidence.case import Case
 from tcpdiag.diagnosis.evidence.numbers import known, or_else
@@ -20,11 +20,14 @@ _LEAST_BUFFER_BYTES = 8 << 20
 _BLIND_GROWTH = 10
 # A window this near TCP's largest gains nothing from a larger buffer.
 _AT_LARGEST = 0.9
+# Linux picks its window scale from the largest buffer that the socket may get. Its default limit
+# gives this one, and SO_RCVBUF gives the least that covers the fixed buffer.
+_AUTOTUNED_SCALE = 7
 
 Side = Literal["sender", "receiver"]
-_NAMES: dict[Side, tuple[str, str, str, list[int]]] = {
-    "sender": ("net.ipv4.tcp_wmem", "net.core.wmem_max", "SO_SNDBUF", [4096, 16384]),
-    "receiver": ("net.ipv4.tcp_rmem", "net.core.rmem_max", "SO_RCVBUF", [4096, 131072]),
+_NAMES: dict[Side, tuple[str, str, str]] = {
+    "sender": ("net.ipv4.tcp_wmem", "net.core.wmem_max", "SO_SNDBUF"),
+    "receiver": ("net.ipv4.tcp_rmem", "net.core.rmem_max", "SO_RCVBUF"),
 }
 _STUNTED: dict[Side, str] = {
     "sender": "check net.ipv4.tcp_mem and the memory limit of the application's cgroup.",
@@ -54,13 +57,15 @@ def buffer_fix(case: Case, side: Side, present_bytes: float) -> list[str]:
     flow, host = (
         (case.sender, case.sender_name) if side == "sender" else (case.receiver, case.receiver_name)
     )
-    limits, ceiling, option, usual = _NAMES[side]
-    size = size_bytes(bdp_bytes(case), present_bytes)
+    limits, ceiling, option = _NAMES[side]
+    if flow and side == "receiver":  # a window may be a small part of its buffer
+        buffer_bytes = or_else(known(flow.samples.last("receive_buffer_bytes")), 0)
+        size = size_bytes(bdp_bytes(case), max(present_bytes, buffer_bytes / 2))
+    else:
+        size = size_bytes(bdp_bytes(case), present_bytes)
     recorded = sysctl_of(flow, limits)
-    least, default = recorded[:2] if len(recorded) == 3 else usual
-    raising = [f'On {host}: `sysctl -w {limits}="{least} {default} {size}"`']
-    if recorded and recorded[-1] >= size:
-        raising = []
+    command = commands.raise_buffer_limit(limits, size, recorded)
+    raising = [f"On {host}: `{command}`"] if command else []
     fixed = None
     if flow:
         fixed = (
@@ -69,16 +74,34 @@ def buffer_fix(case: Case, side: Side, present_bytes: float) -> list[str]:
     how = tools.option(case, "buffer")
     stop = f"stop the application from setting {option}{how}, which turns autotuning off"
     if fixed:
+        allow = commands.raise_sysctl(ceiling, size // 2, sysctl_of(flow, ceiling))
         return [
             f"On {host}, {stop}.",
             *(raising if recorded else []),
-            f"If it must set it, ask for {format_bytes(size / 2)} and raise {ceiling} to match.",
+            f"If it must set it, ask for {format_bytes(size / 2)}"
+            + (f", and allow that on {host}: `{allow}`" if allow else "."),
         ]
+    scale = _small_peer_scale(case) if side == "receiver" else None
+    if command and fixed is None and scale is not None:
+        return [
+            f"On {host}, {stop}. Its small window scale, {scale}, points to that.",
+            f"If it sets none, raise the limit on {host}: `{command}`",
+        ]
+    if raising and fixed is None:
+        return [*raising, f"If the limit is that high already, {stop}."]
     if raising:
-        return raising if fixed is False else [*raising, f"If that is already so, {stop}."]
+        return raising
     if size == _LARGEST_BUFFER_BYTES and present_bytes >= _AT_LARGEST * size:
         return []
+    if fixed is None:
+        return [f"On {host}, {limits} is large enough, so {stop}."]
     return [f"On {host}, {limits} is large enough, yet the buffer does not grow: {_STUNTED[side]}"]
+
+
+def _small_peer_scale(case: Case) -> int | None:
+    facts = case.sender.facts if case.sender else None
+    scale = facts.peer_window_scale if facts and facts.window_scaling else None
+    return scale if scale is not None and scale < _AUTOTUNED_SCALE else None
 
 
 def size_bytes(window_bytes: float, present_bytes: float = 0) -> int:

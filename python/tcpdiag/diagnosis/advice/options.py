@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from tcpdiag.diagnosis.advice.commands import choose_sysctl
 from tcpdiag.diagnosis.evidence.case import Case
 from tcpdiag.diagnosis.evidence.parties import sysctl_of
 from tcpdiag.model.report import Where
@@ -31,9 +32,10 @@ def blame(
         ("sender", case.sender_name, is_on(case.sender)),
         ("receiver", case.receiver_name, is_on(case.receiver)),
     ]
+    switch_on = choose_sysctl(setting, 1)
     for where, host, value in ends:
         if value is False:
-            return Blame(where, f"{host} has it off.", [f"On {host}: `sysctl -w {setting}=1`"])
+            return Blame(where, f"{host} has it off.", [f"On {host}: `{switch_on}`"])
     firewall = f"the firewall on the path from stripping the {option} option."
     unseen = [host for _, host, value in ends if value is None]
     if not unseen:
@@ -42,7 +44,7 @@ def blame(
         "path",
         f"Either {' or '.join(unseen)} has it off, or a firewall strips the option.",
         [
-            *(f"On {host}: `sysctl -w {setting}=1`" for host in unseen),
+            *(f"On {host}: `{switch_on}`" for host in unseen),
             f"If it is on already, stop {firewall}",
         ],
         "Record on both hosts, and give `tcpdiag report` both files.",

@@ -144,7 +144,7 @@ def _is_ssh_window(window_bytes: float) -> bool:
 
 
 def _fix(case: Case, window_bytes: float) -> list[str]:
-    needed = format_bytes(2 * buffers.bdp_bytes(case) / len(case.streams))
+    needed = format_bytes(2 * max(buffers.bdp_bytes(case) / len(case.streams), window_bytes))
     tool = tools.tool_of(case)
     fixed = "OpenSSH's window is fixed at 2 MB: use HPN-SSH or another tool."
     advice = (

@@ -2,9 +2,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from tcpdiag.diagnosis.advice import commands
 from tcpdiag.diagnosis.advice.tools import option
 from tcpdiag.diagnosis.evidence.case import PARTLY, Case
 from tcpdiag.diagnosis.evidence.numbers import known
+from tcpdiag.diagnosis.evidence.parties import sysctl_of
 from tcpdiag.diagnosis.evidence.stalls import stall_of
 from tcpdiag.diagnosis.verdict import Verdict, facts, sure_if
 from tcpdiag.model.report import Explanation
@@ -216,9 +218,11 @@ def _verdict(
     ]
     if was_idle:
         every_s = max(int(idle_s / 4), 1)
+        setting = "net.ipv4.tcp_keepalive_time"
+        sooner = commands.shorten_sysctl(setting, every_s, sysctl_of(case.sender, setting))
         fix = [
-            "Lengthen the firewall's idle timeout, or have the tool set SO_KEEPALIVE and, on "
-            f"{case.sender_name}: `sysctl -w net.ipv4.tcp_keepalive_time={every_s}`"
+            "Lengthen the firewall's idle timeout, or have the tool set SO_KEEPALIVE"
+            + (f" and, on {case.sender_name}: `{sooner}`" if sooner else ".")
         ]
         if how := option(case, "keepalive", every_s):
             fix = [f"Lengthen the firewall's idle timeout, or send keepalives{how}."]

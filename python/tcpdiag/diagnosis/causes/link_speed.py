@@ -1,5 +1,4 @@
-import shlex
-
+from tcpdiag.diagnosis.advice import commands
 from tcpdiag.diagnosis.advice.prediction import next_limit
 from tcpdiag.diagnosis.evidence import ethernet
 from tcpdiag.diagnosis.evidence.case import Case
@@ -64,11 +63,8 @@ def _local_port(case: Case, link: Link, where: Where, host: str) -> Verdict | No
     if proper_bps > link.speed_bps:
         summary += f", and supports {format_rate(proper_bps)}"
     summary += ". The transfer fills it." if binds else ". It will be the next limit."
-    command = f"ethtool -s {shlex.quote(link.name)} autoneg on"
     expected_bps, first = None, "Check the cable and the switch port's speed and duplex."
     if proper_bps > link.speed_bps:
-        command += f" speed {proper_bps / 1e6:.0f} duplex full"
-        first += f" If it can't do {format_rate(proper_bps)}, the next step takes the link down."
         summary += f" After the fix it carries up to {format_rate(proper_bps)}, if the path does."
         if case.expect_bps:
             expected_bps = next_limit(
@@ -85,7 +81,7 @@ def _local_port(case: Case, link: Link, where: Where, host: str) -> Verdict | No
             ("full_duplex", link.full_duplex),
             ("steady_bps", case.rate_bps, "bit/s"),
         ),
-        fix=[first, f"On {host}: `{command}`"],
+        fix=[first, f"On {host}: `{commands.renegotiate(link)}`"],
         expected_bps=expected_bps,
         binding=1 if binds or collides else 0,
     )

@@ -1,3 +1,4 @@
+from tcpdiag.diagnosis.advice.drops import drop_fix
 from tcpdiag.diagnosis.evidence import losses
 from tcpdiag.diagnosis.evidence.case import PARTLY, Case
 from tcpdiag.diagnosis.evidence.numbers import known, or_else, total
@@ -22,20 +23,11 @@ _SURE_DROPS = 10
 _EXPLAINED_SHARE = 0.4
 
 _PLACES = {
-    DropPlace.QDISC: (
-        "the qdisc of {device}",
-        "raise its limit, or pace: `tc qdisc replace dev {device} root fq`",
-    ),
-    DropPlace.NIC_RING: (
-        "the ring of {device}",
-        "enlarge it with `ethtool -G`, to the maximum that `ethtool -g {device}` shows",
-    ),
-    DropPlace.BACKLOG: (
-        "the CPU's backlog",
-        "raise net.core.netdev_max_backlog, to 250000 if it is below that",
-    ),
-    DropPlace.SOCKET_MEMORY: ("socket memory", "raise net.ipv4.tcp_rmem and net.ipv4.tcp_mem"),
-    DropPlace.FIREWALL: ("its firewall", "find the rule that drops: `nft list ruleset`"),
+    DropPlace.QDISC: "the qdisc of {device}",
+    DropPlace.NIC_RING: "the ring of {device}",
+    DropPlace.BACKLOG: "the CPU's backlog",
+    DropPlace.SOCKET_MEMORY: "socket memory",
+    DropPlace.FIREWALL: "its firewall",
 }
 
 
@@ -51,7 +43,7 @@ def assess(case: Case) -> Verdict | None:
     for where, host, flows in ends:
         drops, place = _drops(case, flows, where)
         if place and drops >= max(1, _EXPLAINED_SHARE * runs):
-            name, fix = (text.format(device=device_of(flows[0])) for text in _PLACES[place])
+            name = _PLACES[place].format(device=device_of(flows[0]))
             return Verdict(
                 confidence=sure_if(drops >= _SURE_DROPS),
                 where=where,
@@ -60,7 +52,7 @@ def assess(case: Case) -> Verdict | None:
                 evidence=facts(
                     ("dropped_packets", drops), ("place", place.name.lower()), ("loss_runs", runs)
                 ),
-                fix=[f"On {host}, {fix}"],
+                fix=[f"On {host}, {drop_fix(flows[0], place)}"],
                 binding=binding,
             )
     return None

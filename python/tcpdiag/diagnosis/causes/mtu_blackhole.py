@@ -1,7 +1,9 @@
 from collections.abc import Iterable
 
+from tcpdiag.diagnosis.advice import commands
 from tcpdiag.diagnosis.evidence.case import Case
 from tcpdiag.diagnosis.evidence.numbers import known, or_else
+from tcpdiag.diagnosis.evidence.parties import sysctl_of
 from tcpdiag.diagnosis.evidence.stalls import Stall, stall_of
 from tcpdiag.diagnosis.verdict import Verdict, facts, sure_if
 from tcpdiag.model.report import Explanation
@@ -39,6 +41,8 @@ def assess(case: Case) -> Verdict | None:
     mss = case.mss_bytes
     # ping's header is 8 bytes where TCP's, with timestamps, is 32.
     ping = f"ping -M do -s {mss + 24:.0f} {case.quoted_receiver}"
+    setting = "net.ipv4.tcp_mtu_probing"
+    probing = commands.raise_sysctl(setting, 1, sysctl_of(case.sender, setting))
     return Verdict(
         confidence=sure_if(on_data and stall.timeouts >= 3),
         where="path",
@@ -50,7 +54,7 @@ def assess(case: Case) -> Verdict | None:
         ),
         fix=[
             "Find the link with the smaller MTU, or the filter that blocks ICMP.",
-            f"Until then, on {case.sender_name}: `sysctl -w net.ipv4.tcp_mtu_probing=1`",
+            *([f"Until then, on {case.sender_name}: `{probing}`"] if probing else []),
         ],
         next_test=ping,
     )

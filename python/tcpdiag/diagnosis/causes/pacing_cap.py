@@ -1,5 +1,4 @@
-import shlex
-
+from tcpdiag.diagnosis.advice import commands
 from tcpdiag.diagnosis.advice.prediction import next_limit
 from tcpdiag.diagnosis.advice.tools import option
 from tcpdiag.diagnosis.evidence import ethernet
@@ -75,18 +74,17 @@ def _qdisc_cap(case: Case) -> Verdict | None:
         if not qdisc.rate_bps or _stands_for_the_wire(qdisc, link):
             continue
         goodput_bps = ethernet.goodput_bps(qdisc.rate_bps, case.mss_bytes, case.is_ipv6, False)
-        device = shlex.quote(link.name)
         if qdisc.kind == "fq" and _at_cap(case.typical(lambda each: each.rate_bps), goodput_bps):
-            # `replace` would keep the settings that it does not name.
             fix = (
-                f"On {case.sender_name}: `tc qdisc del dev {device} root`, then `tc qdisc replace "
-                f"dev {device} root fq`; or raise maxrate"
+                f"On {case.sender_name}, lift the cap with `{commands.lift_fq_cap(link.name)}`, "
+                "or raise maxrate"
             )
             return _verdict(
                 case, qdisc.rate_bps, f"fq's maxrate on {link.name}", "each stream", fix
             )
         if qdisc.kind != "fq" and _at_cap(case.rate_bps, goodput_bps):
-            fix = f"On {case.sender_name}: `tc qdisc del dev {device} root`, or raise its rate"
+            remove = commands.remove_shaper(link.name)
+            fix = f"On {case.sender_name}: `{remove}`, or raise its rate"
             shaper = f"the {qdisc.kind} shaper on {link.name}"
             return _verdict(case, qdisc.rate_bps, shaper, "the transfer", fix)
     return None
@@ -100,8 +98,9 @@ def _stands_for_the_wire(qdisc: Qdisc, link: Link) -> bool:
 def _verdict(case: Case, cap_bps: float, set_by: str, subject: str, fix: str) -> Verdict:
     per_stream = subject == "each stream"
     after = next_limit(case, keeps_send_buffer=True)
-    if after.expected_bps:
-        fix += f" to {format_rate(after.expected_bps / (len(case.streams) if per_stream else 1))}"
+    next_bps = after.bps / (len(case.streams) if per_stream else 1)
+    if next_bps > cap_bps:
+        fix += f" to {format_rate(next_bps)}"
     return Verdict(
         confidence="high",
         where="sender",

@@ -2,6 +2,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
+from tcpdiag.diagnosis.advice.pacing import pacing_fix, present_bps
 from tcpdiag.diagnosis.bucket.load import Load
 from tcpdiag.diagnosis.bucket.sampled_bucket import fit_sampled_bucket
 from tcpdiag.diagnosis.bucket.token_bucket import BucketFit, fit_bucket
@@ -9,7 +10,6 @@ from tcpdiag.diagnosis.evidence import ethernet, losses
 from tcpdiag.diagnosis.evidence.case import Case
 from tcpdiag.diagnosis.evidence.numbers import known, or_else, ratio, spread, total
 from tcpdiag.diagnosis.evidence.offload import loses_whole_bursts
-from tcpdiag.diagnosis.evidence.parties import device_of
 from tcpdiag.diagnosis.evidence.viewpoint import sender_view
 from tcpdiag.diagnosis.verdict import Verdict, facts, sure_if
 from tcpdiag.model.report import Explanation
@@ -82,13 +82,14 @@ def assess(case: Case) -> Verdict | None:
     )
     if policed.other_transfers:
         summary += f" It is shared with {counted(policed.other_transfers, 'other transfer')}."
-    pace = f"{_PACING_SHARE * rate_bps / policed.streams / 1000:.0f}kbit"
     fix = [
         "Ask the path's operators to raise the policer or the firewall's rate limit, or to shape "
-        "in its place.",
-        f"Until then, pace just below it, which ends the loss. On {case.sender_name}: `tc qdisc "
-        f"replace dev {device_of(case.sender)} root fq maxrate {pace}`",
+        "in its place."
     ]
+    each_bps = rate_bps / policed.streams
+    if pace := pacing_fix(case, _PACING_SHARE * each_bps, each_bps):
+        fix.append(f"Until then, pace just below it, which ends the loss. {pace}")
+    test_kbps = 2 * max(rate_bps, present_bps(case)) / 1000
     if each_alone:
         fix.append("The limit is for each connection, so more streams get more.")
     return Verdict(
@@ -107,9 +108,7 @@ def assess(case: Case) -> Verdict | None:
         ),
         fix=fix,
         expected_bps=case.expect_bps,
-        next_test=None
-        if fit.is_sure
-        else case.active_test("ramp", f"--fq-rate {2 * rate_bps / 1000:.0f}K"),
+        next_test=None if fit.is_sure else case.active_test("ramp", f"--fq-rate {test_kbps:.0f}K"),
         binding=or_else(case.network_share, 1),
     )
 

@@ -1,10 +1,11 @@
+from tcpdiag.diagnosis.advice import commands
+from tcpdiag.diagnosis.advice.pacing import device_name, pacing_fix
 from tcpdiag.diagnosis.causes import unknown
 from tcpdiag.diagnosis.evidence import losses
 from tcpdiag.diagnosis.evidence.case import PARTLY, Case
 from tcpdiag.diagnosis.evidence.measures import Measures
 from tcpdiag.diagnosis.evidence.numbers import NAN, ratio
 from tcpdiag.diagnosis.evidence.offload import loses_whole_bursts
-from tcpdiag.diagnosis.evidence.parties import device_of
 from tcpdiag.diagnosis.verdict import Verdict, facts, sure_if
 from tcpdiag.model.report import Explanation
 from tcpdiag.model.units import format_rate, format_share, significant
@@ -61,8 +62,10 @@ def assess(case: Case) -> Verdict | None:
         )
     together = ratio(shape.lost_segments, shape.count("loss_clumps"))
     capacity_bps = case.capacity_bps
-    each_kbps = _PACING_SHARE * capacity_bps / len(case.streams) / 1000
-    pace = f" maxrate {each_kbps:.0f}kbit" if each_kbps > 0 else ""
+    each_bps = capacity_bps / len(case.streams)
+    pace = pacing_fix(case, _PACING_SHARE * each_bps, each_bps) or (
+        f"On {case.sender_name}: `{commands.use_fq(device_name(case))}`"
+    )
     return Verdict(
         confidence=sure_if(
             losses.clump_size(case) >= 2 * _CLUMPED and case.loss_events >= _SURE_LOSS_EVENTS
@@ -72,8 +75,7 @@ def assess(case: Case) -> Verdict | None:
         f"a time, before any queue builds. That keeps the average at {format_rate(case.rate_bps)}.",
         evidence=losses.evidence(shape) + facts(("burst_bps", capacity_bps, "bit/s")),
         fix=[
-            f"Pace the sender. On {case.sender_name}: `tc qdisc replace dev "
-            f"{device_of(case.sender)} root fq{pace}`",
+            f"Pace the sender. {pace}",
             "Look for output drops on the switches and firewalls where a fast link meets a slower "
             "one.",
         ],

@@ -1,0 +1,59 @@
+"""Advice to pace a sender, which never asks for less than anything seen gets now."""
+
+import math
+
+from tcpdiag.diagnosis.advice import commands, tools
+from tcpdiag.diagnosis.evidence import ethernet
+from tcpdiag.diagnosis.evidence.case import Case
+from tcpdiag.diagnosis.evidence.numbers import or_else
+from tcpdiag.diagnosis.evidence.parties import link_of
+from tcpdiag.model.units import format_rate
+
+
+def device_name(case: Case) -> str:
+    return (case.sender.facts.interface if case.sender else None) or "DEVICE"
+
+
+def present_bps(case: Case) -> float:
+    """What the transfer gets: its steady rate, or its mean where an opening burst lifts that."""
+    return max(or_else(case.rate_bps, 0), case.transfer.goodput_bps or 0)
+
+
+def pacing_fix(case: Case, each_bps: float, most_each_bps: float) -> str | None:
+    """A sentence, or None where no pace up to `most_each_bps` keeps the present rate.
+
+    Both rates are one stream's, with headers.
+    """
+    headers = or_else(1 / ethernet.goodput_bps(1, case.mss_bytes, case.is_ipv6, on_wire=False), 1)
+    now_each_bps = headers * present_bps(case) / max(len(case.streams), 1)
+    each_bps = max(each_bps, now_each_bps)
+    if not each_bps <= most_each_bps:
+        return None
+    device = device_name(case)
+    command = commands.pace(device, each_bps, now_each_bps)
+    if command and headers * _fastest_neighbour_bps(case) <= each_bps and not _is_shaped(case):
+        return f"On {case.sender_name}, for every connection on {device}: `{command}`"
+    return (
+        f"On {case.sender_name}, have the tool set SO_MAX_PACING_RATE{tools.option(case, 'pacing')}"
+        f" to {format_rate(_rounded_up(each_bps))} for each stream."
+    )
+
+
+def _fastest_neighbour_bps(case: Case) -> float:
+    """fq's cap would hold the sender's other transfers too."""
+    return max(
+        ((other.goodput_bps or 0) / max(len(other.data_streams), 1) for other in case.others),
+        default=0,
+    )
+
+
+def _is_shaped(case: Case) -> bool:
+    """A shaper is somebody's decision, and a new root qdisc would wipe it out."""
+    link = link_of(case.sender)
+    return bool(link and any(qdisc.rate_bps and qdisc.kind != "fq" for qdisc in link.qdiscs))
+
+
+def _rounded_up(bps: float) -> float:
+    """To the three digits that a rate is printed with."""
+    step = 10.0 ** (math.floor(math.log10(max(bps, 1))) - 2)
+    return math.ceil(bps / step) * step
