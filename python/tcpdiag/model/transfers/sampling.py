@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tcpdiag.model.transfer import Stream, Transfer, Unlisted
+from tcpdiag.model.transfers.spans import as_examined
 
 # More streams than this add time and no evidence.
 MOST_EXAMINED = 256
@@ -55,7 +56,8 @@ def is_sketchy(stream: Stream) -> bool:
 
 
 def abridged(transfer: Transfer) -> Transfer:
-    """The same totals, with no more streams listed than are worth examining."""
+    """The part that can be judged, with no more streams listed than are worth examining."""
+    transfer = as_examined(transfer)
     data = transfer.data_streams
     if len(data) <= MOST_EXAMINED:
         return transfer
