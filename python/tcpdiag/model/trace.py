@@ -50,6 +50,8 @@ class FlowFacts:
     allows_window_scaling: bool | None = None
     allows_sack: bool | None = None
     trial: Trial | None = None  # the run of `probe` that opened it
+    mptcp_token: int | None = None  # shared by the subflows of one MPTCP connection, at this end
+    is_later_subflow: bool = False  # it joined an MPTCP connection that another flow opened
 
     @property
     def server_port(self) -> int | None:
@@ -72,9 +74,42 @@ class Job:
 
     totals: Stated = Stated()
     target_bps: float | None = None  # the rate per stream that the tool was told to keep
-    socket_buffer_bytes: int | None = None  # the size that the tool was told to set
-    sender_cpu_share: float | None = None  # of one core
+    socket_buffer_bytes: int | None = None  # the size that the tool set, as the kernel counts it
+    sender_cpu_share: float | None = None  # of one core, for the average thread
     receiver_cpu_share: float | None = None
+    sender_kernel_share: float | None = None  # the part of that share spent in the kernel
+    receiver_kernel_share: float | None = None
+    sender_threads: int | None = None  # that move the data, where there is a CPU share
+    receiver_threads: int | None = None
+    # These hold although the end that they describe may not be in the file.
+    pacing_cap_bps: float | None = None  # per stream
+    send_buffer_bytes: int | None = None  # where the tool fixed them
+    receive_buffer_bytes: int | None = None
+    congestion_control: str | None = None  # the sender's
+    mss_bytes: int | None = None  # None where the flows' column is only the usual size
+    block_bytes: int | None = None  # of each write
+    zerocopy: bool | None = None
+    counts_written: bool = False  # the totals are the sender's, with bytes that never arrived
+
+
+@dataclass(frozen=True)
+class Look:
+    """A socket when a log last showed it. Its totals cover its whole life, whatever the log's."""
+
+    time_s: float
+    acked_bytes: float | None
+    sent_segments: float | None
+    retransmitted_segments: float | None
+    busy_s: float | None  # with data to send or in flight, which includes the next two
+    peer_window_limited_s: float | None
+    send_buffer_limited_s: float | None
+    since_sent_s: float | None  # data, first sent or sent again
+    since_received_s: float | None  # data
+    since_ack_s: float | None
+    timer: Literal["retransmission", "persist"] | None
+    backoffs: int  # of that timer
+    rto_s: float | None
+    app_limited: bool  # the latest delivery rate was held down by the application
 
 
 @dataclass(frozen=True)
@@ -110,6 +145,7 @@ class Flow:
     packets: Series | None = None  # of columns.PACKET: a row for each of the first data packets
     folded: tuple[Folded, ...] = ()
     sketched_until_s: float = -math.inf  # before this, only its totals were kept
+    last_look: Look | None = None
 
 
 @dataclass(frozen=True, eq=False)

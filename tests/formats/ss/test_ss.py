@@ -86,10 +86,43 @@ def test_the_sockets_timers_stand_in_for_missing_or_coarse_timestamps(stamp):
     assert trace.warnings == []
 
 
-def test_time_that_nothing_tells_is_a_guess_and_says_so():
-    trace = load_content("".join(socket(f"cwnd:9 bytes_acked:{n}000") for n in range(1, 4)))
-    assert list(trace.flows[0].samples["time_s"]) == [0, 1, 2]
-    assert "a guess" in trace.warnings[0]
+def untimed_loop(details, send_queue):
+    talks = "cwnd:90 data_segs_in:{0}00 bytes_received:{0}000 lastrcv:80 data_segs_out:{0}000"
+    counts = f"{talks} bytes_acked:{{0}}000000 busy:{{0}}000ms {details}"
+    return "".join(socket(counts.format(n), send_queue) for n in (2, 4, 6))
+
+
+@pytest.mark.parametrize("details", ["", "unacked:9", "notsent:9000 app_limited"])
+def test_a_sender_that_pauses_has_no_clock_in_busy(details):
+    trace = load_content(untimed_loop(details, 9000))
+    samples = trace.flows[0].samples
+    assert (samples.total("time_s"), samples.total("acked_bytes")) == (0, 6e6)
+    assert "rates are unknown" in trace.warnings[0]
+
+
+def test_a_sender_with_a_backlog_has_a_clock_in_busy():
+    trace = load_content(untimed_loop("notsent:9000", 9000))
+    assert (list(trace.flows[0].samples["time_s"]), trace.warnings) == ([0, 2, 4], [])
+
+
+def test_a_snapshot_that_lost_its_timestamp_is_left_out():
+    stamps = [f"{START}\n", f"{START + 5}\n", "", f"{START + 15}\n"]
+    trace = load_content(
+        "".join(stamp + socket(f"cwnd:9 bytes_acked:{n}000") for n, stamp in enumerate(stamps, 1))
+    )
+    assert list(trace.flows[0].samples["time_s"]) == [0, 5, 15]
+    assert "left out" in trace.warnings[0]
+
+
+@pytest.mark.parametrize("timer", ["timer:(persist,34sec,0)", ""])
+def test_one_look_shows_a_closed_window_and_for_how_long(timer):
+    details = "cwnd:90 backoff:8 bytes_acked:6000 lastsnd:74700 lastrcv:75000 lastack:20100"
+    waited = "busy:75000ms rwnd_limited:74750ms(99.7%) notsent:9000"
+    (flow,) = load_content(socket(f"{timer} {details} {waited}", 9000)).flows
+    look = flow.last_look
+    assert (look.timer, look.backoffs, look.since_ack_s) == ("persist", 8, 20.1)
+    assert (look.busy_s, look.peer_window_limited_s, look.send_buffer_limited_s) == (75, 74.75, 0)
+    assert flow.samples.last("peer_window_bytes") == 0
 
 
 @pytest.mark.parametrize(
@@ -153,13 +186,16 @@ def test_a_pacing_cap_is_read():
 
 
 def test_segment_counters_are_widened_past_32_bits():
-    log = socket(f"cwnd:9 bytes_acked:5 data_segs_out:{2**32 - 10}")
-    log += socket("cwnd:9 bytes_acked:9 data_segs_out:20")
+    log = f"{START}\n" + socket(f"cwnd:9 bytes_acked:5 data_segs_out:{2**32 - 10}")
+    log += f"{START + 1}\n" + socket("cwnd:9 bytes_acked:9 data_segs_out:20")
     assert load_content(log).flows[0].samples.total("sent_segments") == 30
 
 
 def test_ports_that_are_used_again_start_a_new_flow():
-    log = "".join(socket(f"cwnd:9 bytes_acked:{count}") for count in (1000, 9000, 500, 700))
+    log = "".join(
+        f"{START + n}\n" + socket(f"cwnd:9 bytes_acked:{count}")
+        for n, count in enumerate((1000, 9000, 500, 700))
+    )
     assert [flow.samples.total("acked_bytes") for flow in load_content(log).flows] == [8000, 700]
 
 
@@ -202,7 +238,7 @@ def test_ss_without_details_says_how_to_capture():
 
 
 def test_one_look_at_each_end_in_one_file_is_not_a_loop():
-    sender = socket("cwnd:9 bytes_acked:8000000 busy:4000ms")
+    sender = socket("cwnd:9 bytes_acked:8000000 busy:4000ms lastrcv:4040")
     receiver = socket(
         "cwnd:9 bytes_received:9000000 lastsnd:4500", ends="192.0.2.2:5201 192.0.2.1:40000"
     )
@@ -215,7 +251,9 @@ def test_one_look_at_each_end_in_one_file_is_not_a_loop():
     ("details", "seconds"),
     [
         ("bytes_acked:9000000 delivered:9 busy:500ms lastrcv:8000", 8),  # a slow sender
-        ("bytes_acked:9000000 delivered:9 busy:500ms lastrcv:8000 data_segs_in:2", 0.5),
+        ("bytes_acked:9000000 delivered:9 busy:500ms lastrcv:8000 data_segs_in:2", 0),  # or reused
+        ("bytes_acked:9000000 delivered:9 busy:7900ms lastrcv:8000 data_segs_in:2", 7.9),
+        ("bytes_acked:9000000 delivered:9 busy:500ms lastrcv:80 data_segs_in:200", 0),
         ("bytes_received:9000000 lastsnd:30 data_segs_out:900", 0),  # nothing tells
     ],
 )

@@ -112,13 +112,46 @@ def test_threads_share_the_stated_cpu_time():
     assert jobs(load_content(json.dumps(document)))[0].sender_cpu_share == pytest.approx(0.6)
 
 
+def dated(name, seconds):
+    document = document_of(name)
+    document["start"]["timestamp"]["timesecs"] = 1_800_000_000 + seconds
+    return json.dumps(document, indent=1)
+
+
 @pytest.mark.parametrize("layout", ["{}{}{}", "[{},{},{}]", "run 1\n{}\n^C{}\ndone {}"])
 def test_runs_in_one_file_follow_each_other(layout):
-    names = "iperf3-client.json", "iperf3-udp.json", "iperf3-reverse.json"
-    trace = load_content(layout.format(*map(text_of, names)))
+    runs = dated("iperf3-client.json", 0), dated("iperf3-udp.json", 0)
+    trace = load_content(layout.format(*runs, dated("iperf3-reverse.json", 1)))
     assert [job.totals.bytes for job in jobs(trace)] == [36_493_944, 20_439_968]
     assert trace.flows[1].samples["time_s"][0] == trace.flows[0].samples["time_s"][-1]
     assert trace.warnings == ["A UDP test was left out."]
+
+
+@pytest.mark.parametrize("earlier_s", [0, 60])
+def test_dated_runs_take_their_place_in_time(earlier_s):
+    trace = load_content(dated("iperf3-reverse.json", earlier_s) + dated("iperf3-client.json", 0))
+    starts_s = {flow.job.totals.bytes: flow.samples.first_s for flow in trace.flows}
+    assert starts_s == {36_493_944: 0, 20_439_968: earlier_s}
+    assert trace.flows[-1].samples.first_s == earlier_s
+
+
+def test_a_receiver_that_was_never_heard_has_no_total():
+    document = document_of("iperf3-client.json")
+    end = document["end"]
+    end["cpu_utilization_percent"]["remote_total"] = 0
+    for summary in (end["sum_received"], end["streams"][0]["receiver"]):
+        summary.update(bytes=0, bits_per_second=0)
+    trace = load_content(json.dumps(document))
+    assert (jobs(trace)[0].totals.bytes, jobs(trace)[0].counts_written) == (37_623_384, True)
+    assert "receiver's total is missing" in trace.warnings[0]
+
+
+def test_more_than_a_core_shows_threads_at_an_end_of_unknown_version():
+    document = document_of("iperf3-reverse.json")
+    document["end"]["cpu_utilization_percent"].update(remote_total=180, remote_system=170)
+    (job,) = jobs(load_content(json.dumps(document)))
+    assert (job.sender_cpu_share, job.sender_kernel_share) == (0.9, 0.85)
+    assert (job.sender_threads, job.receiver_threads) == (2, 1)
 
 
 def test_a_cut_document_gives_its_whole_intervals():

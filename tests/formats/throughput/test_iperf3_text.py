@@ -139,3 +139,90 @@ def test_generated_logs_give_back_what_went_in(seed):
             ]
     flows = load_content("\n".join(lines)).flows
     assert [(f.facts.local_port, sends(f), f.stated.bytes) for f in flows] == expected
+
+
+def test_a_real_zero_needs_no_closing_line():
+    text = text_of("iperf3-black-hole.txt").replace("iperf Done.", "")
+    trace = load_content(text)
+    assert (jobs(trace)[0].totals.bytes, trace.warnings) == (0, [])
+
+
+def test_a_zero_is_no_figure_if_more_was_written_than_a_buffer_holds():
+    lines = text_of("iperf3-client.txt").splitlines()
+    zero = "[  5]   0.00-2.00   sec  0.00 Bytes  0.00 bits/sec    receiver".replace(
+        "5", lines[1][3]
+    )
+    (job,) = jobs(load_content("\n".join(zero if "receiver" in line else line for line in lines)))
+    assert job.counts_written
+    assert job.totals.bytes > 30 * MIB
+
+
+HEADING = "[ ID] Interval           Transfer     Bitrate\n"
+SENT = "[  {}]   0.00-10.00  sec  4.67 GBytes  4.00 Gbits/sec    7             sender\n"
+RECEIVED = "[  {}]   0.00-10.04  sec  4.66 GBytes  3.98 Gbits/sec                  receiver\n"
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("number", [4, 5])
+def test_both_ends_summaries_are_one_run(order, reverse, number):
+    client = HEADING + SENT.format(5) + RECEIVED.format(5)
+    server = HEADING + (SENT if reverse else RECEIVED).format(number)
+    at_client, at_server = load_content("".join([client, server][::order])).flows
+    assert at_client.job is at_server.job
+    assert (sends(at_client), sends(at_server)) == (not reverse, reverse)
+    assert at_client.job.totals == Stated(round(4.66 * 2**30), 10.04, 3.98e9, 7)
+
+
+@pytest.mark.parametrize("summary", [RECEIVED, SENT + RECEIVED])
+def test_runs_that_merely_agree_stay_apart(summary):
+    assert len(jobs(load_content((HEADING + summary.format(5, 5)) * 2))) == 2
+
+
+def test_a_client_s_settings_hold_although_the_server_s_output_comes_first():
+    command = "$ iperf3 -c 192.0.2.2 -b 1G\n"
+    text = text_of("iperf3-server.txt") + command + text_of("iperf3-client.txt")
+    assert [job.target_bps for job in jobs(load_content(text))] == [1e9]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "me@a:~$ iperf3 -c 192.0.2.2 -b 1.5G --fq-rate 200m -w 4M -Z -C bbr | tee -b 1",
+        "C:\\> .\\iperf3.exe --client=192.0.2.2 -b1500M/10 --fq-rate=0.2G -VZw4096k -Cbbr",
+    ],
+)
+def test_the_command_line_gives_the_settings_of_the_next_run_only(command):
+    runs = text_of("iperf3-client.txt") + text_of("iperf3-black-hole.txt")
+    first, second = load_content(f"{command}\n{runs}").flows
+    job = first.job
+    assert (job.target_bps, job.pacing_cap_bps, job.send_buffer_bytes) == (1.5e9, 2e8, 8 * MIB)
+    assert (job.zerocopy, job.congestion_control) == (True, "bbr")
+    assert first.samples.last("pacing_cap_bps") == 2e8
+    assert (second.job.target_bps, second.job.pacing_cap_bps) == (None, None)
+
+
+@pytest.mark.parametrize(
+    ("above", "target_bps"),
+    [
+        ("for n in 1 2; do iperf3 -c $host -b 5M; done", [5e6, 5e6]),
+        ("iperf3 -c 192.0.2.9 -b 5M", [None, None]),
+        ("iperf3 -c 192.0.2.2 -b 5M\niperf3 -c 192.0.2.2 -b 6M", [None, None]),
+        ("iperf3 -c 192.0.2.2 -b 5M\niperf3: error - unable to connect", [None, None]),
+    ],
+)
+def test_a_command_line_counts_only_for_runs_that_it_made(above, target_bps):
+    runs = text_of("iperf3-client.txt") + text_of("iperf3-black-hole.txt")
+    assert [job.target_bps for job in jobs(load_content(f"{above}\n{runs}"))] == target_bps
+
+
+@pytest.mark.parametrize(
+    ("windows_kib", "mss_bytes"),
+    [(["8.74"], 8948), (["26.2", "87.4"], 8948), (["14.1", "28.3", "43.8"], 1448), (["874"], None)],
+)
+def test_small_windows_show_the_mss(windows_kib, mss_bytes):
+    rows = (
+        f"[  5]   {n}.00-{n + 1}.00   sec  1.00 MBytes  8.39 Mbits/sec    1   {size} KBytes\n"
+        for n, size in enumerate(windows_kib)
+    )
+    assert jobs(load_content("".join(rows)))[0].mss_bytes == mss_bytes

@@ -28,6 +28,8 @@ class SsReader:
         self._previous: dict[tuple[str, str], Socket] = {}
         self._shown: set[str] = set()
         self._damaged = False
+        self._skipped = False
+        self._untimed = False  # a connection was seen twice, with an unknown time in between
         self._has_stray_details = False
         # The snapshot that is being read.
         self._sockets: dict[tuple[str, str], Socket] = {}
@@ -86,12 +88,20 @@ class SsReader:
         pairs = [
             (self._previous[ends], now) for ends, now in sockets.items() if ends in self._previous
         ]
-        time_s = self._clock.advance(self._stamp, pairs)
+        if self._clock.lacks_stamp(self._stamp, pairs):
+            self._skipped = True
+            self._sockets, self._socket, self._has_header = {}, None, False
+            return
+        newcomers = [socket for ends, socket in sockets.items() if ends not in self._open]
+        time_s = self._clock.advance(self._stamp, pairs, newcomers)
+        timed = self._clock.step_is_known
         for ends, socket in sockets.items():
             if ends not in self._open:
                 samples = self._budget.samples(COLUMNS)
-                self._open[ends] = Connection(samples, socket, time_s, absent_s)
+                self._open[ends] = Connection(samples, socket, time_s, absent_s, timed)
                 self._connections.append(self._open[ends])
+            elif not timed:
+                self._untimed = True
             self._open[ends].add(socket, time_s, self._shown)
         self.recognised |= bool(sockets)
         self._previous, self._sockets, self._socket = sockets, {}, None
@@ -129,14 +139,20 @@ class SsReader:
             )
             raise InputError(f"this is ss output {cause}; during the transfer, run {LOOP}")
         seconds, started_at = self._clock.now_s or 0.0, self._clock.started_at
-        lone = not seconds or self._is_lone()
+        untimed = self._untimed
+        lone = untimed or not seconds or self._is_lone()
+        spans_s = [
+            known.lone_seconds(untimed=untimed) if lone else None for known in self._connections
+        ]
         if lone:
-            seconds = max(known.lone_seconds() for known in self._connections)
+            seconds = max(span_s or 0.0 for span_s in spans_s)
             started_at = None if started_at is None else started_at - seconds
         shows_options = not self._shown.isdisjoint(_OPTION_SIGNS)
         flows = [
-            known.flow(flow_id, shows_options=shows_options, end_s=seconds, lone=lone)
-            for flow_id, known in enumerate(self._connections, 1)
+            known.flow(flow_id, shows_options=shows_options, end_s=seconds, lone_s=span_s)
+            for flow_id, (known, span_s) in enumerate(
+                zip(self._connections, spans_s, strict=True), 1
+            )
         ]
         if not counts_bytes(self._shown) and not any(
             flow.samples.highest("acked_bytes") for flow in flows
@@ -148,9 +164,10 @@ class SsReader:
         lacks_ports = any(None in (flow.facts.local_port, flow.facts.remote_port) for flow in flows)
         warnings = {
             "One snapshot shows one instant, and durations are estimates from the kernel's "
-            f"timers. For a firm verdict, run {LOOP}.": lone,
-            "The log has no timestamps, and the time between some snapshots is a guess, so "
-            f"rates may be wrong. Run {LOOP}.": self._clock.guessed,
+            f"timers. For a firm verdict, run {LOOP}.": lone and not untimed,
+            "Neither timestamps nor the sockets' timers tell the time between the snapshots, so "
+            f"rates are unknown. Run {LOOP}.": untimed,
+            "Some snapshots have no timestamp, and were left out.": self._skipped,
             "This version of ss counts no bytes. Bytes and rates are estimates from the data in "
             "flight and the RTT.": not counts_bytes(self._shown),
             "Some ports are given by names that this host does not know. Run ss with -n.": (

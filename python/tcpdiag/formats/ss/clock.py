@@ -4,8 +4,10 @@ from tcpdiag.formats.ss.sockets import Socket
 from tcpdiag.formats.stamps import DAY_S, Stamp
 from tcpdiag.model.snapshot import MOST_OPENING_SEGMENTS
 
-# `sleep 1` is what nearly every loop has.
-ASSUMED_STEP_S = 1.0
+# Keeps snapshots in order where nothing measures the time between them. No rate rests on it.
+PLACEHOLDER_STEP_S = 1.0
+# `busy` falls short of the idle timers by a round trip or so, even for a sender that never paused.
+ALWAYS_BUSY_SHARE = 0.9
 MOST_OPENING_BYTES = 8000  # where no segments are counted
 
 # Each timer runs on undisturbed while the counters beside it stand still.
@@ -14,26 +16,35 @@ _IDLE_TIMERS = (
     ("lastsnd", ("bytes_acked", "data_segs_out", "unacked", "retrans")),
 )
 
+Pairs = list[tuple[Socket, Socket]]
+
 
 class Clock:
     def __init__(self) -> None:
         self.now_s: float | None = None
         self.started_at: float | None = None
-        self.guessed = False
+        self.step_is_known = True  # the latest one
         self.is_stamped = False
         self._stamp: Stamp | None = None
         self._stamp_s = 0.0  # the time that the latest stamp stood for
 
-    def advance(self, stamp: Stamp | None, pairs: list[tuple[Socket, Socket]]) -> float:
+    def lacks_stamp(self, stamp: Stamp | None, pairs: Pairs) -> bool:
+        """Whether a snapshot is the odd one without a time, in a log that has them."""
+        return self.is_stamped and not stamp and bool(pairs) and _timed_step_s(pairs) is None
+
+    def advance(self, stamp: Stamp | None, pairs: Pairs, newcomers: list[Socket]) -> float:
         """`pairs` has the sockets that the previous snapshot had too, then and now."""
+        self.step_is_known = True
         stated_s = self._stated_s(stamp)
         self.is_stamped |= stated_s is not None
         if self.now_s is None:
             now_s = 0.0
         elif stated_s is None:
-            step_s = _idle_step_s(pairs)
-            self.guessed |= step_s is None and bool(pairs)
-            now_s = self.now_s + (_busy_step_s(pairs) if step_s is None else step_s)
+            step_s = _timed_step_s(pairs)
+            if step_s is None:
+                self.step_is_known = False
+                step_s = max([PLACEHOLDER_STEP_S, *(age_seconds(new) or 0 for new in newcomers)])
+            now_s = self.now_s + step_s
         elif stamp and not stamp.fine and (step_s := _idle_step_s(pairs)) is not None:
             # Whole seconds would make a steady rate jump. They only keep the timers honest.
             now_s = min(max(self.now_s + step_s, stated_s - 1), stated_s + 1)
@@ -55,7 +66,12 @@ class Clock:
         return self._stamp_s + step_s if step_s >= 0 else None  # else the clock was set back
 
 
-def _idle_step_s(pairs: list[tuple[Socket, Socket]]) -> float | None:
+def _timed_step_s(pairs: Pairs) -> float | None:
+    step_s = _idle_step_s(pairs)
+    return _busy_step_s(pairs) if step_s is None else step_s
+
+
+def _idle_step_s(pairs: Pairs) -> float | None:
     """The rise of the oldest idle timer. Keeping to one timer keeps its rounding from adding up."""
     readings = [
         (now.count(timer), then.count(timer))
@@ -71,10 +87,14 @@ def _idle_step_s(pairs: list[tuple[Socket, Socket]]) -> float | None:
     return (now_ms - then_ms) / 1000
 
 
-def _busy_step_s(pairs: list[tuple[Socket, Socket]]) -> float:
-    """Right only for a sender that always had data outstanding."""
-    steps_ms = [now.count("busy") - then.count("busy") for then, now in pairs if now.send_queue]
-    return max([0, *steps_ms]) / 1000 or ASSUMED_STEP_S
+def _busy_step_s(pairs: Pairs) -> float | None:
+    """`busy` is a clock only while the application keeps TCP supplied."""
+    steps_ms = [
+        now.count("busy") - then.count("busy")
+        for then, now in pairs
+        if then.is_backlogged() and now.is_backlogged()
+    ]
+    return max([0, *steps_ms]) / 1000 or None
 
 
 def active_seconds(socket: Socket) -> float | None:
@@ -92,10 +112,12 @@ def active_seconds(socket: Socket) -> float | None:
         # Old kernels count no segments, and never start a timer that has had no data.
         replies = socket.count("bytes_received" if sends else "bytes_acked")
         fell_silent = 1 < replies <= MOST_OPENING_BYTES
-    # `busy` leaves out a slow sender's pauses, but holds where a connection is used again.
-    if not fell_silent or (busy_ms and (replies or "delivered" not in socket.fields)):
-        return busy_ms / 1000 or None
-    return max(busy_ms, since_reply_ms - since_data_ms) / 1000 or None
+    silent_ms = since_reply_ms - since_data_ms
+    if fell_silent and not (busy_ms and (replies or "delivered" not in socket.fields)):
+        return max(busy_ms, silent_ms) / 1000 or None
+    # `busy` leaves out a slow sender's pauses, and the silence may be older than the transfer.
+    never_paused = fell_silent and busy_ms >= ALWAYS_BUSY_SHARE * silent_ms > 0
+    return busy_ms / 1000 or None if never_paused or socket.is_backlogged() else None
 
 
 def age_seconds(socket: Socket) -> float | None:

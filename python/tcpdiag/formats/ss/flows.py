@@ -6,7 +6,7 @@ import numpy as np
 
 from tcpdiag.formats.samples import Samples
 from tcpdiag.formats.ss.clock import active_seconds, age_seconds
-from tcpdiag.formats.ss.rows import COLUMNS, Row, counts_bytes, opened_here, row_of
+from tcpdiag.formats.ss.rows import COLUMNS, Row, counts_bytes, look_of, opened_here, row_of
 from tcpdiag.formats.ss.sockets import Socket
 from tcpdiag.model.columns import SOCKET
 from tcpdiag.model.series import Kind, Series
@@ -20,8 +20,11 @@ _NAMES = [column.name for column in COLUMNS][1:]
 
 
 class Connection:
-    def __init__(self, samples: Samples, socket: Socket, time_s: float, absent_s: float | None):
-        """`absent_s` is the time of the snapshot before, which did not have this connection."""
+    def __init__(
+        self, samples: Samples, socket: Socket, time_s: float, absent_s: float | None, timed: bool
+    ) -> None:
+        """The snapshot before, at `absent_s`, did not have this connection. The time since then
+        is known if it is `timed`."""
         self.first = self.latest = socket
         self.snapshots = 0
         self._samples = samples
@@ -35,7 +38,10 @@ class Connection:
             if age_s is None or age_s <= time_s - absent_s + STAMP_SLACK_S:
                 # With data both ways, every timer has been reset since the birth.
                 talks = socket.count("data_segs_in") and socket.count("data_segs_out")
-                self.born_s = absent_s if talks or not age_s else max(time_s - age_s, absent_s)
+                if age_s and not talks:
+                    self.born_s = max(time_s - age_s, absent_s)
+                elif timed:
+                    self.born_s = absent_s
 
     def continues_in(self, socket: Socket) -> bool:
         """False when a new connection has taken the same ports."""
@@ -64,14 +70,18 @@ class Connection:
         self.latest, self._row, self._time_s = socket, row, time_s
         self.snapshots += 1
 
-    def lone_seconds(self) -> float:
-        """The time that a single snapshot stands for."""
-        if "segs_out" in self.first.fields or "bytes_acked" in self.first.fields:
-            return active_seconds(self.first) or 0.0
-        return self.first.count("rtt") / 1000
+    def lone_seconds(self, *, untimed: bool) -> float:
+        """The time that the totals stand for. In an `untimed` log nothing tells which connections
+        ran together, so none has a duration."""
+        if counts_bytes(set(self.latest.fields)):
+            return 0.0 if untimed else active_seconds(self.latest) or 0.0
+        return self.latest.count("rtt") / 1000
 
-    def flow(self, flow_id: int, *, shows_options: bool, end_s: float, lone: bool) -> Flow:
-        """The log ends at `end_s`. It is `lone` if it saw each connection only once."""
+    def flow(
+        self, flow_id: int, *, shows_options: bool, end_s: float, lone_s: float | None
+    ) -> Flow:
+        """The log ends at `end_s`. One without steps in time gives totals, over `lone_s`."""
+        lone = lone_s is not None
         series = self._samples.series()
         # A mangled line must not make a counter run backwards.
         counters = series.rows[:, _COUNTERS]
@@ -80,10 +90,11 @@ class Connection:
         if self._opened_here:
             series["acked_bytes"][:] = np.maximum(series["acked_bytes"] - 1, 0)
         born_s = self.born_s
-        if lone:
+        if lone_s is not None:
             series["time_s"][:] = end_s
-            born_s = end_s - self.lone_seconds()
-            if not counts_bytes(set(self.first.fields)):
+            born_s = end_s - lone_s
+            if not counts_bytes(set(self.latest.fields)):
+                series = Series(SOCKET, series.rows[-1:])
                 series["acked_bytes"][:] = series["flight_bytes"]
         if born_s is not None:
             series = _from_birth(series, born_s)
@@ -96,7 +107,10 @@ class Connection:
             ending="closed" if closed else None,
             joined_late=self.born_s is None or lone,
         )
-        return Flow(facts, series)
+        look = look_of(self.latest, self._row, series.last_s)
+        if look.acked_bytes is not None:
+            look = replace(look, acked_bytes=series.last("acked_bytes"))  # without the SYN
+        return Flow(facts, series, last_look=look)
 
 
 def _estimated_bps(row: Row) -> float:

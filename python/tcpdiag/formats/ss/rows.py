@@ -4,6 +4,7 @@ from tcpdiag.formats.samples import socket_columns
 from tcpdiag.formats.ss.sockets import Socket
 from tcpdiag.model.columns import Limit
 from tcpdiag.model.snapshot import FULL_BUFFER_SHARE, TELLING_TIMER_SHARE, Sender, limit_of
+from tcpdiag.model.trace import Look
 
 # ss leaves out a zero, and also what its version or the kernel's lacks. A field is known to
 # exist once the file has shown it, or another that came in the same release or later.
@@ -92,8 +93,38 @@ def row_of(socket: Socket, previous: Socket | None, shown: set[str]) -> Row:
     row["backoffs"] = socket.count("backoff") if unacked else 0.0
     idle_ms = min(socket.count("lastrcv"), socket.count("lastack"))
     row["idle_us"] = None if shown.isdisjoint(_BYTES) else idle_ms * 1000
+    # ss leaves out a window of 0. The timer also runs when the host's own queue refuses a packet.
+    if row["peer_window_bytes"] is None and socket.is_persisting() and socket.count("rwnd_limited"):
+        row["peer_window_bytes"] = 0.0
     row["limit"] = _limit(socket, previous, row)
     return row
+
+
+def look_of(socket: Socket, row: Row, time_s: float) -> Look:
+    def seconds(name: str, *, shown: bool) -> float | None:
+        return socket.count(name) / 1000 if shown or name in socket.fields else None
+
+    has_limits, has_idle = row["limited_peer_window_us"] is not None, row["idle_us"] is not None
+    return Look(
+        time_s=time_s,
+        acked_bytes=row["acked_bytes"] if has_idle else None,
+        sent_segments=row["sent_segments"],
+        retransmitted_segments=row["retransmitted_segments"],
+        busy_s=seconds("busy", shown=has_limits),
+        peer_window_limited_s=seconds("rwnd_limited", shown=has_limits),
+        send_buffer_limited_s=seconds("sndbuf_limited", shown=has_limits),
+        since_sent_s=seconds("lastsnd", shown=has_idle),
+        since_received_s=seconds("lastrcv", shown=has_idle),
+        since_ack_s=seconds("lastack", shown=has_idle),
+        timer="persist"
+        if socket.is_persisting()
+        else "retransmission"
+        if row["backoffs"]
+        else None,
+        backoffs=round(socket.count("backoff")),
+        rto_s=seconds("rto", shown=False),
+        app_limited="app_limited" in socket.fields,
+    )
 
 
 def counts_bytes(shown: set[str]) -> bool:

@@ -91,6 +91,17 @@ class Socket:
         """ss leaves out what is zero."""
         return self.get(name, part) or 0.0
 
+    def is_backlogged(self) -> bool:
+        """The application has written more than TCP can send, so `busy` is running."""
+        held = self.count("notsent") >= self.count("mss") > 0 or self.count("sndbuf_limited") > 0
+        return held and self.send_queue > 0 and "app_limited" not in self.fields
+
+    def is_persisting(self) -> bool:
+        """It probes a closed window. Without -o, only the backoff shows that."""
+        if "timer" in self.fields:
+            return self.fields["timer"].startswith("(persist")
+        return bool(self.count("backoff") and self.send_queue and not self.count("unacked"))
+
     def rates_bps(self, name: str) -> list[float | None]:
         rates = [
             number((number(digits) or 0) * 1000 ** " kmg".index(prefix.lower() or " "))

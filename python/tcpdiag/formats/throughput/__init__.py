@@ -3,6 +3,7 @@
 from tcpdiag.formats.samples import RowBudget
 from tcpdiag.formats.scanner import Document
 from tcpdiag.formats.throughput import pscheduler_json
+from tcpdiag.formats.throughput.commands import parse_command
 from tcpdiag.formats.throughput.flows import trace_of
 from tcpdiag.formats.throughput.iperf2_csv import Iperf2Csv
 from tcpdiag.formats.throughput.iperf2_text import Iperf2Text
@@ -51,6 +52,9 @@ class ThroughputReader:
 
     def read_line(self, line: str) -> None:
         line = line[:LONGEST_LINE]
+        if command := parse_command(line):
+            self._log.typed(command)
+            self._iperf3.end_summary()
         dialect = dialect_of_banner(line)
         self._dialect = dialect or self._dialect
         if not dialect and (self._csv.read_line(line) or self._pscheduler.read_line(line)):

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import count
+from itertools import chain, count
+from typing import NamedTuple
 
 import numpy as np
 
 from tcpdiag.formats import limits
-from tcpdiag.formats.throughput.runs import Log, Run, Stream
+from tcpdiag.formats.throughput.pairing import apply_commands, connection_of, pair_ends
+from tcpdiag.formats.throughput.runs import Cpu, Log, Run, Stream
+from tcpdiag.formats.throughput.segments import mss_of_windows
 from tcpdiag.formats.throughput.totals import drop_placeholders, job_totals, stream_totals
 from tcpdiag.model.columns import SOCKET, USUAL_MSS_BYTES
 from tcpdiag.model.errors import InputError
@@ -17,25 +20,35 @@ from tcpdiag.model.units import counted
 
 # From here on iperf3 has a thread for each stream, and states their CPU time together.
 THREADED_VERSION = (3, 16)
+# More than this shows several threads, whatever the version.
+MOST_PERCENT_OF_ONE_THREAD = 105
+# Runs are dated in whole seconds, so those that follow each other may seem to overlap this much.
+DATE_SLACK_S = 1.5
 
 
 def trace_of(log: Log) -> Trace:
-    pairs = _pair_ends(_usable_runs(log))
+    apply_commands(log.runs)
+    pairs = pair_ends(_usable_runs(log))
+    if all(near.settings.started_at is not None for near, _ in pairs):
+        pairs.sort(key=lambda pair: pair[0].settings.started_at or 0)
     started_at = pairs[0][0].settings.started_at
     flows: list[Flow] = []
     ids = count(1)
     clock_s = 0.0
     for near, far in pairs:
+        start_s = clock_s
         if started_at is not None and near.settings.started_at is not None:
-            clock_s = max(clock_s, near.settings.started_at - started_at)
+            dated_s = near.settings.started_at - started_at
+            ran_alongside = 0 <= dated_s < clock_s - DATE_SLACK_S
+            start_s = dated_s if ran_alongside else max(clock_s, dated_s)
         added = [
-            replace(flow, samples=flow.samples.shifted(clock_s))
+            replace(flow, samples=flow.samples.shifted(start_s))
             for sending in (not near.is_server, bool(near.is_server))
             for flow in _job_flows(near, far, sending, ids)
         ]
         flows += added
         limits.check_flow_count(len(flows))
-        clock_s = max(float(flow.samples["time_s"][-1]) for flow in added)
+        clock_s = max(clock_s, *(float(flow.samples["time_s"][-1]) for flow in added))
     return Trace(
         source=pairs[0][0].source,
         flows=flows,
@@ -67,7 +80,8 @@ def _usable_runs(log: Log) -> list[Run]:
 
 
 def _tidy(run: Run, log: Log) -> None:
-    drop_placeholders(run)
+    if drop_placeholders(run) and run.completed:
+        log.warn("The receiver's total is missing, so the bytes are those that the sender wrote.")
     if not any(stream.has_data() for stream in run.streams.values()):
         log.warn("Only the sum of the streams is given, so they are shown as one.")
         for known in list(run.streams.values())[:1]:
@@ -85,31 +99,6 @@ def _tidy(run: Run, log: Log) -> None:
             log.damage("Some intervals are missing. The rest are shown one after another.")
 
 
-def _connection(stream: Stream) -> tuple[object, ...]:
-    """The same at both ends. Ports suffice, and outlive a NAT more often than addresses."""
-    ports = stream.local.port, stream.remote.port
-    return ports if stream.sending else ports[::-1]
-
-
-def _pair_ends(runs: list[Run]) -> list[tuple[Run, Run | None]]:
-    """A file may hold both ends' output of one run, which is still one run."""
-    far_ends: dict[Run, Run | None] = {}
-    waiting: dict[tuple[object, ...], Run] = {}
-    for run in runs:
-        connections = frozenset(map(_connection, run.streams.values()))
-        near = waiting.pop((connections, not run.is_server), None)
-        previous = next(reversed(far_ends), None)
-        if run.quoted and previous and not previous.is_server and far_ends[previous] is None:
-            near = previous
-        if near and far_ends[near] is None:
-            far_ends[near] = run
-        else:
-            far_ends[run] = None
-            if all(None not in connection for connection in connections):
-                waiting[connections, bool(run.is_server)] = run
-    return list(far_ends.items())
-
-
 def _job_flows(near: Run, far: Run | None, sending: bool, ids: Iterator[int]) -> Iterator[Flow]:
     streams = [stream for stream in near.streams.values() if bool(stream.sending) == sending]
     if not streams:
@@ -119,33 +108,76 @@ def _job_flows(near: Run, far: Run | None, sending: bool, ids: Iterator[int]) ->
     if far:
         sums += [total for total in far.sums.values() if bool(total.sending) != sending]
         far_streams = [stream for stream in far.streams.values() if bool(stream.sending) != sending]
-        by_connection = {_connection(stream): stream for stream in far_streams}
-        if by_connection.keys() == set(map(_connection, streams)):
-            far_streams = [by_connection[_connection(stream)] for stream in streams]
+        by_connection = {connection_of(stream): stream for stream in far_streams}
+        are_distinct = len(by_connection) == len(streams)
+        if are_distinct and by_connection.keys() == set(map(connection_of, streams)):
+            far_streams = [by_connection[connection_of(stream)] for stream in streams]
         if len(set(far_streams)) == len(streams):
             for both, far_stream in zip(ends, far_streams, strict=True):
+                if both[0].local.host is None and far_stream.local.host:
+                    both[0].local, both[0].remote = far_stream.remote, far_stream.local
                 far_stream.local, far_stream.remote = both[0].remote, both[0].local
                 both.append(far_stream)
     stated = [stream_totals(both) for both in ends]
     settings = near.settings
-    threads = len(near.streams) if settings.version >= THREADED_VERSION else 1
-    local_share, remote_share = (
-        percent / 100 / threads if percent else None
-        for percent in (settings.local_cpu_percent, settings.remote_cpu_percent)
-    )
-    job = Job(
+    cwnd_bytes = [_series(both[0 if sending else -1])["cwnd_segments"] for both in ends]
+    job = _job(near, far, sending)
+    job = replace(
+        job,
         totals=job_totals(sums, stated),
-        target_bps=settings.target_bps,
-        socket_buffer_bytes=settings.send_buffer_bytes
-        if sending
-        else settings.receive_buffer_bytes,
-        sender_cpu_share=local_share if sending else remote_share,
-        receiver_cpu_share=remote_share if sending else local_share,
+        mss_bytes=settings.mss_bytes or mss_of_windows(np.concatenate(cwnd_bytes)),
+        counts_written=not any(
+            end.received or (not end.sending and not end.sent) for end in chain(sums, *ends)
+        ),
     )
     for both, totals in zip(ends, stated, strict=True):
         for stream, run in zip(both, (near, far or near), strict=False):
             facts = _facts(next(ids), stream, run, near)
-            yield Flow(facts, _samples(stream, run, near), job=job, stated=totals)
+            yield Flow(facts, _samples(stream, job), job=job, stated=totals)
+
+
+def _job(near: Run, far: Run | None, sending: bool) -> Job:
+    settings = near.settings
+    # An end that states nothing is taken to be like the other. iperf3 sets both ends' buffers.
+    far_settings = far.settings if far else settings
+    near_load = _load(settings.local_cpu, settings.version, len(near.streams))
+    far_version = far_settings.version or settings.version
+    far_load = _load(settings.remote_cpu, far_version, len(near.streams))
+    sender, receiver = (near_load, far_load) if sending else (far_load, near_load)
+    at_sender, at_receiver = (settings, far_settings) if sending else (far_settings, settings)
+    send_bytes = at_sender.send_buffer_bytes or settings.send_buffer_bytes
+    receive_bytes = at_receiver.receive_buffer_bytes or settings.receive_buffer_bytes
+    return Job(
+        target_bps=settings.target_bps,
+        socket_buffer_bytes=send_bytes if sending else receive_bytes,
+        sender_cpu_share=sender.share,
+        receiver_cpu_share=receiver.share,
+        sender_kernel_share=sender.kernel_share,
+        receiver_kernel_share=receiver.kernel_share,
+        sender_threads=sender.threads,
+        receiver_threads=receiver.threads,
+        pacing_cap_bps=settings.pacing_cap_bps or None,
+        send_buffer_bytes=send_bytes,
+        receive_buffer_bytes=receive_bytes,
+        congestion_control=settings.sender_congestion,
+        block_bytes=settings.block_bytes,
+        zerocopy=settings.zerocopy,
+    )
+
+
+class _Load(NamedTuple):
+    share: float | None = None
+    kernel_share: float | None = None
+    threads: int | None = None
+
+
+def _load(cpu: Cpu | None, version: tuple[int, ...], streams: int) -> _Load:
+    if cpu is None:
+        return _Load()
+    is_threaded = version >= THREADED_VERSION or cpu.total > MOST_PERCENT_OF_ONE_THREAD
+    threads = streams if is_threaded else 1
+    kernel_share = None if cpu.system is None else cpu.system / 100 / threads
+    return _Load(cpu.total / 100 / threads, kernel_share, threads)
 
 
 def _facts(flow_id: int, stream: Stream, run: Run, near: Run) -> FlowFacts:
@@ -169,20 +201,23 @@ def _facts(flow_id: int, stream: Stream, run: Run, near: Run) -> FlowFacts:
     )
 
 
-def _samples(stream: Stream, run: Run, near: Run) -> Series:
+def _series(stream: Stream) -> Series:
     assert stream.samples is not None
-    series = stream.samples.series()
+    return stream.samples.series()
+
+
+def _samples(stream: Stream, job: Job) -> Series:
+    series = _series(stream)
     if not stream.sending:
         received = {"time_s": series["time_s"], "received_bytes": series["acked_bytes"]}
-        buffer = {"receive_buffer_bytes": run.settings.receive_buffer_bytes or np.nan}
+        buffer = {"receive_buffer_bytes": job.receive_buffer_bytes or np.nan}
         return Series.of(SOCKET, {**received, **buffer})
-    mss_bytes = run.settings.mss_bytes or near.settings.mss_bytes
-    if mss_bytes or series.has("cwnd_segments"):
+    if job.mss_bytes or series.has("cwnd_segments"):
         # An assumed MSS only turns a window in bytes into segments, so it cancels out.
-        series["mss_bytes"][:] = mss_bytes or USUAL_MSS_BYTES
+        series["mss_bytes"][:] = job.mss_bytes or USUAL_MSS_BYTES
         series["cwnd_segments"][:] /= series["mss_bytes"]
     if not series.highest("peer_window_bytes"):
         series["peer_window_bytes"][:] = np.nan  # kernels before 5.4 have no figure, and give 0
-    series["send_buffer_bytes"][:] = run.settings.send_buffer_bytes or np.nan
-    series["pacing_cap_bps"][:] = near.settings.pacing_cap_bps or np.nan
+    series["send_buffer_bytes"][:] = job.send_buffer_bytes or np.nan
+    series["pacing_cap_bps"][:] = job.pacing_cap_bps or np.nan
     return series

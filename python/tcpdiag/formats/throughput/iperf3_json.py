@@ -4,7 +4,7 @@ from typing import Any
 
 from tcpdiag.formats.throughput.iperf3_text import Iperf3Text
 from tcpdiag.formats.throughput.iperf_lines import LONGEST_LINE, iperf3_version, parse_row
-from tcpdiag.formats.throughput.runs import Interval, Log, Run, Stream, protocol_named
+from tcpdiag.formats.throughput.runs import Cpu, Interval, Log, Run, Stream, protocol_named
 from tcpdiag.formats.values import (
     Endpoint,
     endpoint,
@@ -69,6 +69,7 @@ class Iperf3Json:
         run.protocol = protocol_named(test.get("protocol"))
         self._sending = run.is_server == bool(test.get("reverse"))
         self._hosts = Endpoint(), endpoint(mapping(start, "connecting_to").get("host"))
+        run.peer = self._hosts[1]
         for link in mappings(start.get("connected")):
             stream = self._stream(run, link)
             stream.local = endpoint(link.get("local_host"), link.get("local_port"))
@@ -87,6 +88,8 @@ class Iperf3Json:
         target_bps = test.get("target_bitrate") or start.get("target_bitrate")
         settings.target_bps = number(target_bps) or None
         settings.pacing_cap_bps = number(test.get("fqrate") or start.get("fq_rate"))
+        settings.block_bytes = whole(test.get("blksize"))
+        settings.zerocopy = bool(test["zerocopy"]) if "zerocopy" in test else None
         if asked_bytes := whole(start.get("sock_bufsize")):
             settings.send_buffer_bytes = whole(start.get("sndbuf_actual")) or asked_bytes
             settings.receive_buffer_bytes = whole(start.get("rcvbuf_actual")) or asked_bytes
@@ -140,8 +143,11 @@ class Iperf3Json:
                 total.sent, total.received = _figures(sent), _figures(received)
                 run.summarised = True
         cpu = mapping(end, "cpu_utilization_percent")
-        run.settings.local_cpu_percent = number(cpu.get("host_total"))
-        run.settings.remote_cpu_percent = number(cpu.get("remote_total"))
+        run.settings.local_cpu, run.settings.remote_cpu = (
+            Cpu.of(number(cpu.get(f"{end}_total")), number(cpu.get(f"{end}_system")))
+            for end in ("host", "remote")
+        )
+        run.heard_back = bool(run.settings.remote_cpu)
         run.settings.sender_congestion = quote(end.get("sender_tcp_congestion"))
         run.settings.receiver_congestion = quote(end.get("receiver_tcp_congestion"))
 

@@ -12,7 +12,7 @@ from tcpdiag.formats.throughput.iperf_lines import (
     parse_connected,
     size_bytes,
 )
-from tcpdiag.formats.throughput.runs import Log, Run, Stream, protocol_named
+from tcpdiag.formats.throughput.runs import Cpu, Log, Run, Stream, protocol_named
 from tcpdiag.formats.values import endpoint, looks_like_server, number, quote, whole
 
 _BANNER = re.compile(
@@ -20,12 +20,17 @@ _BANNER = re.compile(
 )
 _NOTE = re.compile(
     r"(?P<reverse>reverse\s+mode,)|(?P<done>iperf\s+done)|(?P<quote>server\s+(?:json\s+)?output:)"
-    r"|(?P<udp>total\s+datagrams)|protocol:\s+(?P<protocol>\w+),"
+    r"|(?P<udp>total\s+datagrams)"
+    r"|protocol:\s+(?P<protocol>\w+),(?:\s+\d+\s+streams,\s+(?P<block>\d+)\s+byte)?"
     r"|tcp\s+mss:\s+(?P<mss>\d+)|target\s+bitrate:\s+(?P<target>\d+)"
     r"|snd_tcp_congestion\s+(?P<sender>\S+)|rcv_tcp_congestion\s+(?P<receiver>\S+)"
-    rf"|cpu\s+utilization:\s+local/\w+\s+(?P<cpu>{NUMBER})%.*remote/\w+\s+(?P<far_cpu>{NUMBER})%",
+    r"|(?P<cpu>cpu\s+utilization:)",
     re.I,
 )
+_CPU = re.compile(
+    rf"(local|remote)/\w+\s+({NUMBER})%(?:\s+\({NUMBER}%u/({NUMBER})%s)?", re.I | re.A
+)
+_HEADER = re.compile(r"\[\s*id\]\s*interval", re.I)
 _ERROR = re.compile(
     r"iperf3(?:\.exe)?:\s+(?:error\s+-\s+(.+)|((?:interrupt|parameter error|the \w+ has) .+))", re.I
 )
@@ -40,6 +45,7 @@ class _Progress:
     has_rows: bool = False
     has_summary: bool = False
     said_done: bool = False
+    is_over: bool = False  # a heading or a command came after the summary
 
 
 class Iperf3Text:
@@ -53,6 +59,9 @@ class Iperf3Text:
 
     def _begin(self, prefix: str, is_server: bool | None) -> _Progress:
         progress = _Progress(self._log.begin("iperf3", is_server))
+        if is_server is None and len(commands := progress.run.commands) == 1:
+            progress.run.is_server = commands[0].is_server
+            progress.reverse = None if commands[0].is_server else commands[0].reverse
         settings = progress.run.settings
         settings.program, settings.version = "iperf3", self._version
         settings.started_at, self._started_at = self._started_at, None
@@ -63,7 +72,13 @@ class Iperf3Text:
     def _current(self, prefix: str) -> _Progress | None:
         return self._titled.get(_title(prefix)) or (self._all[-1] if self._all else None)
 
+    def end_summary(self, prefix: str = "") -> None:
+        if (progress := self._current(prefix)) and progress.has_summary:
+            progress.is_over = True
+
     def read_line(self, line: str) -> None:
+        if found := _HEADER.search(line):
+            self.end_summary(line[: found.start()])
         if found := _BANNER.search(line):
             progress = self._begin(line[: found.start()], is_server=not found[1])
             if found[1]:
@@ -98,6 +113,7 @@ class Iperf3Text:
             self._log.quote_next = bool(found["quote"])
         elif found["udp"] or found["protocol"]:
             run.protocol = protocol_named(found["protocol"] or "UDP")
+            settings.block_bytes = whole(found["block"])
         elif found["mss"]:
             settings.mss_bytes = whole(found["mss"])
         elif found["target"]:
@@ -107,8 +123,11 @@ class Iperf3Text:
         elif found["receiver"]:
             settings.receiver_congestion = quote(found["receiver"])
         else:
-            settings.local_cpu_percent = decimal(found["cpu"])
-            settings.remote_cpu_percent = decimal(found["far_cpu"])
+            ends = {
+                end.lower(): Cpu.of(decimal(total), decimal(system) if system else None)
+                for end, total, system in _CPU.findall(found.string)
+            }
+            settings.local_cpu, settings.remote_cpu = ends.get("local"), ends.get("remote")
 
     def read_row(self, row: Row) -> None:
         is_summary = "sender" in row.tail or "receiver" in row.tail
@@ -145,10 +164,14 @@ class Iperf3Text:
                 if stream.remote.host is None:
                     stream.remote = run.peer
             # An interrupted client prints a summary too, with zeros for the server's side.
-            far_ends = [stream.received if stream.sending else stream.sent for stream in streams]
-            heard_back = any(far_end and far_end.bytes for far_end in far_ends)
-            finished = bool(run.is_server) or progress.said_done or heard_back
-            run.summarised = progress.has_summary and finished
+            run.heard_back = progress.said_done or any(map(_has_far_figures, streams))
+            run.summarised = progress.has_summary and (bool(run.is_server) or run.heard_back)
+
+
+def _has_far_figures(stream: Stream) -> bool:
+    """Without any, iperf3 prints no bytes over its own duration."""
+    own, far = (stream.sent, stream.received) if stream.sending else (stream.received, stream.sent)
+    return far is not None and bool(far.bytes or (own and 0 < far.end_s != own.end_s))
 
 
 def _title(prefix: str) -> str:
@@ -160,10 +183,10 @@ def _title(prefix: str) -> str:
 def _starts_anew(progress: _Progress, row: Row, is_summary: bool) -> bool:
     """For runs that were pasted without their first lines."""
     stream = progress.run.streams.get(row.name)
-    if stream is None or not progress.has_summary:
-        return False
+    if stream is None or progress.is_over or not progress.has_summary:
+        return progress.is_over
     if is_summary:
-        return bool(stream.sent if "sender" in row.tail else stream.received)
+        return bool(stream.received or (stream.sent and "sender" in row.tail))
     return bool(stream.last) and row.interval.end_s < stream.seconds
 
 

@@ -1,16 +1,14 @@
 """pScheduler's throughput results: alone, in a run from the API, or as an archiver gets them."""
 
 import io
+from dataclasses import replace
 from typing import Any
 
 from tcpdiag.formats.scanner import Document, Scanner
 from tcpdiag.formats.stamps import find_stamp
 from tcpdiag.formats.throughput.iperf3_json import Iperf3Json
-from tcpdiag.formats.throughput.runs import Interval, Log, Run, Stream
+from tcpdiag.formats.throughput.runs import BUFFER_DOUBLING, Interval, Log, Run, Stream
 from tcpdiag.formats.values import Endpoint, endpoint, mapping, mappings, number, quote, whole
-
-# Linux doubles the buffer size that a program asks for, and pScheduler runs only there.
-BUFFER_DOUBLING = 2
 
 _RESULT_PATHS = (
     ("result-merged",),
@@ -77,7 +75,7 @@ def _read_result(result: dict[str, Any], log: Log) -> Run:
     _summarise(run.sum(), total)
     if total.get("jitter") is not None or total.get("sent"):
         run.protocol = "UDP"
-    run.summarised = bool(total)
+    run.summarised = run.heard_back = bool(total)
     run.settings.mss_bytes = whole(result.get("mss-size") or result.get("mss"))
     return run
 
@@ -133,6 +131,8 @@ def _read_context(run: Run, document: dict[str, Any], spec: dict[str, Any]) -> N
     settings.target_bps = number(spec.get("bandwidth")) or None
     settings.pacing_cap_bps = number(spec.get("fq-rate"))
     settings.sender_congestion = quote(spec.get("congestion"))
+    settings.block_bytes = whole(spec.get("buffer-length"))
+    settings.zerocopy = bool(spec["zero-copy"]) if "zero-copy" in spec else None
     settings.mss_bytes = settings.mss_bytes or whole(spec.get("mss"))
     if asked_bytes := whole(spec.get("window-size")):
         settings.send_buffer_bytes = settings.receive_buffer_bytes = BUFFER_DOUBLING * asked_bytes
@@ -164,7 +164,9 @@ def _read_diagnostics(run: Run, diagnostics: object) -> None:
         if original.streams.keys() == run.streams.keys() and all(
             original.streams[name].bytes == stream.bytes for name, stream in run.streams.items()
         ):
-            run.settings, run.is_server = original.settings, original.is_server
+            # What iperf3 states is more exact, but older versions state less than the task.
+            stated = {name: value for name, value in vars(original.settings).items() if value}
+            run.settings, run.is_server = replace(run.settings, **stated), original.is_server
             run.streams = original.streams
             for total in run.sums.values():
                 total.sending = any(stream.sending for stream in run.streams.values())

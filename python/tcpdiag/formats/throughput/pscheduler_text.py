@@ -2,6 +2,7 @@
 
 import re
 
+from tcpdiag.formats.throughput.commands import parse_command
 from tcpdiag.formats.throughput.iperf_lines import LONGEST_LINE, NUMBER, decimal, scaled
 from tcpdiag.formats.throughput.pscheduler_json import place_ends
 from tcpdiag.formats.throughput.runs import Interval, Log, Run
@@ -43,6 +44,8 @@ class PschedulerText:
             self._command = line[found.end() :]
         elif self._command and line.lstrip().startswith("--") and line.strip("- "):
             self._command = f"{self._command} {line}"[:LONGEST_LINE]  # it was wrapped
+            if self._log.commands and (command := parse_command(f"throughput {self._command}")):
+                self._log.commands[-1] = command
         elif found := _NOTE.search(line):
             self._note(found)
         return bool(found)
@@ -80,7 +83,7 @@ class PschedulerText:
         stream.sent = interval
         if last is not None and found["last_unit"].lower() == "bps":
             stream.received = at_rate(last)
-        run.summarised = not heading[1]
+        run.summarised = run.heard_back = not heading[1]
         self._heading = None
 
     def finish(self) -> None:

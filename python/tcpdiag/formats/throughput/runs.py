@@ -12,6 +12,8 @@ from tcpdiag.model.trace import Source, Stated
 INTERVAL_SLACK_S = 0.11
 # A server's log may hold thousands of different errors; a few tell the story.
 MOST_NOTICES = 8
+# Linux doubles the buffer size that a program asks for.
+BUFFER_DOUBLING = 2
 
 # Until a stream's direction and MSS are known, `acked_bytes` holds what moved either way and
 # `cwnd_segments` holds bytes.
@@ -58,6 +60,7 @@ class Stream:
     bytes: float = 0
     retransmits: int | None = None
     seconds: float = 0
+    first_bytes: float = 0  # of the first interval, in which a sender fills its buffer
     start_omitted: bool = False
     has_gaps: bool = False
 
@@ -80,6 +83,7 @@ class Stream:
             reached_s = min(interval.start_s, interval.end_s)
         if self.samples is None:
             self.samples = self.budget.samples(_COLUMNS)
+            self.first_bytes = interval.bytes
             retransmits = None if interval.retransmits is None else 0
             self.samples.add((0, 0, retransmits, None, None, None, None))
         self.seconds += interval.end_s - reached_s
@@ -99,6 +103,17 @@ class Stream:
         self.last = interval
 
 
+class Cpu(NamedTuple):
+    """A process's time, with all its threads, in percent of one core."""
+
+    total: float
+    system: float | None
+
+    @classmethod
+    def of(cls, total: float | None, system: float | None) -> "Cpu | None":
+        return cls(total, system) if total else None  # 0 stands for an end that was not heard
+
+
 @dataclass
 class Settings:
     """What a run states about itself. "Local" is the host that wrote the file."""
@@ -115,8 +130,19 @@ class Settings:
     dscp: int | None = None
     sender_congestion: str | None = None
     receiver_congestion: str | None = None
-    local_cpu_percent: float | None = None
-    remote_cpu_percent: float | None = None
+    block_bytes: int | None = None
+    zerocopy: bool | None = None
+    local_cpu: Cpu | None = None
+    remote_cpu: Cpu | None = None
+
+
+class Command(NamedTuple):
+    source: Source
+    is_server: bool
+    peer: str | None
+    reverse: bool
+    repeats: bool  # it stands in a shell loop
+    settings: Settings
 
 
 @dataclass(eq=False)
@@ -132,6 +158,8 @@ class Run:
     summarised: bool = False  # the tool printed its totals
     failed: bool = False  # or was interrupted; it may still have printed totals
     quoted: bool = False  # the server's output, inside that of the client before it
+    heard_back: bool = False  # the other end's figures reached this one
+    commands: list[Command] = field(default_factory=list)  # typed since the run before
 
     @property
     def completed(self) -> bool:
@@ -163,10 +191,15 @@ class Log:
     warnings: list[str] = field(default_factory=list)
     damaged: bool = False
     quote_next: bool = False  # the next run is the server's side of the last
+    commands: list[Command] = field(default_factory=list)  # that no run has followed yet
+
+    def typed(self, command: Command) -> None:
+        self.commands = [*self.commands[-MOST_NOTICES:], command]
 
     def begin(self, source: Source, is_server: bool | None = None) -> Run:
-        self.runs.append(Run(source, self.budget, is_server, quoted=self.quote_next))
-        self.quote_next = False
+        run = Run(source, self.budget, is_server, quoted=self.quote_next, commands=self.commands)
+        self.runs.append(run)
+        self.quote_next, self.commands = False, []
         limits.check_flow_count(len(self.runs))
         return self.runs[-1]
 
@@ -175,6 +208,7 @@ class Log:
             self.problems[refusal] = warning
 
     def failure(self, tool: str, error: str | None) -> None:
+        self.commands = []
         reason = error or "no reason given"
         self.problem(
             f"this is a failed {tool} test ({reason}); fix that and run it again",

@@ -5,18 +5,43 @@ from dataclasses import replace
 from tcpdiag.formats.throughput.runs import Interval, Run, Stream
 from tcpdiag.model.trace import Stated
 
+# Bytes that a send buffer may take although none is acknowledged: at once on a tuned host, and
+# later from a slow writer.
+MOST_BUFFERED_BYTES = 256 << 20
+MOST_BUFFERED_LATER_BYTES = 4 << 20
 
-def drop_placeholders(run: Run) -> None:
+
+def drop_placeholders(run: Run) -> bool:
     """iperf3 prints zeros for the other end's figures when they never reached it.
 
-    A client that finished did get them, and its zero is real: nothing arrived.
+    A client that did get them has a real zero: nothing arrived. True if a client lacks them.
     """
-    for stream in (*run.streams.values(), *run.sums.values()):
+    streams = [*run.streams.values(), *run.sums.values()]
+    arrived = any(
+        stream.sending and stream.received and stream.received.bytes for stream in streams
+    )
+    is_real = arrived or (
+        run.heard_back
+        and not (run.is_server or run.failed)
+        and not any(_outran_its_buffer(stream, run) for stream in run.streams.values() or streams)
+    )
+    lacking = False
+    for stream in streams:
         if stream.sent and not stream.sent.bytes and not stream.sending:
             stream.sent = None
-        heard_back = run.completed and not run.is_server
-        if stream.received and not stream.received.bytes and stream.sending and not heard_back:
-            stream.received = None
+        if stream.received and not stream.received.bytes and stream.sending and not is_real:
+            stream.received, lacking = None, not run.is_server
+    return lacking
+
+
+def _outran_its_buffer(stream: Stream, run: Run) -> bool:
+    """If so, some of what it wrote has arrived."""
+    fixed_bytes = run.settings.send_buffer_bytes or 0
+    if not stream.sending or not stream.sent:
+        return False
+    return stream.sent.bytes > max(fixed_bytes, MOST_BUFFERED_BYTES) or (
+        stream.bytes - stream.first_bytes > max(fixed_bytes, MOST_BUFFERED_LATER_BYTES)
+    )
 
 
 def summary_of(ends: list[Stream]) -> Stated | None:
