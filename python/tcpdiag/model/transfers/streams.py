@@ -10,6 +10,7 @@ from tcpdiag.model.sketch import Gist, Sketch
 from tcpdiag.model.trace import Flow, Stated
 from tcpdiag.model.transfer import Stream
 from tcpdiag.model.transfers.joining import Connection
+from tcpdiag.model.transfers.spans import over_one_span
 
 # A tool's cookie or request, sent well before the data, fits in one segment.
 _GREETING_BYTES = 1400
@@ -53,7 +54,8 @@ def measure(connection: Connection) -> Exchange:
     if isinstance(near.samples, Sketch):
         if not far:
             return _from_gists(connection, near.samples.gist, _UNSEEN)
-        if isinstance(far.samples, Sketch):
+        is_one_trace = connection.far and connection.far.trace == connection.near.trace
+        if is_one_trace and isinstance(far.samples, Sketch):
             return _from_gists(connection, near.samples.gist, far.samples.gist)
     if near.stated or (far and far.stated):
         outward, inward = _stream(near, far).bytes, _stream(far, near).bytes
@@ -155,6 +157,7 @@ def _stream(sender: Flow | None, receiver: Flow | None) -> Stream:
         sent_segments=_total(sender, "sent_segments"),
         retransmitted_segments=_total(sender, "retransmitted_segments"),
     )
+    stream = over_one_span(stream, lambda: _stream(None, receiver))
     for end, name in ends:
         if end.stated and end.samples.has(name):
             stream = _as_stated(stream, end.stated)

@@ -121,8 +121,8 @@ def with_folded(transfer: Transfer, members: list[Member]) -> Transfer:
     connections = len(fullest) + sum(each.connections - 1 for each in folded)
     delivered = max(sum([part.bytes for part in fullest]), transfer.bytes)
     resent = (_sum([part.retransmitted_segments for part in parts]) for parts in accounts.values())
-    start_s = min(transfer.start_s, *(each.start_s for each in carried))
-    seconds = max(transfer.end_s, *(each.end_s for each in carried)) - start_s
+    start_s = min([part.start_s for part in fullest])
+    seconds = max([part.end_s for part in fullest]) - start_s
     floors_ms = (transfer.rtt_min_ms, *(each.rtt_min_ms for each in carried))
     return replace(
         transfer,
