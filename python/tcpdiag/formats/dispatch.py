@@ -47,22 +47,22 @@ def read_input(source: Input, span: Span | None, filters: Filters) -> list[Trace
     if isinstance(source, History):
         return [source.trace(span)]
     if isinstance(source, PcapParts):
-        return [_read_pcap_parts(source.paths, span, filters)]
+        return [_read_pcap_parts(source.paths, filters)]
     with opened(source) as file:
         if is_recording(file.content.head):
             traces = [read_recording(file.stream, span)]
         else:
-            traces = _read_other(file, span, filters)
+            traces = _read_other(file, source, span, filters)
     if file.content.damaged:
         traces[0] = from_broken_archive(traces[0])
     return traces
 
 
-def _read_other(file: Opened, span: Span | None, filters: Filters) -> list[Trace]:
+def _read_other(file: Opened, path: str, span: Span | None, filters: Filters) -> list[Trace]:
     from tcpdiag.formats.pcap import is_pcap, read_pcap
 
     if is_pcap(file.content.head):
-        return [read_pcap(file.stream)]
+        return [read_pcap(file.stream, filters, path if _is_pcap(path) else None)]
 
     from tcpdiag.formats.text import read_text
 
@@ -83,8 +83,12 @@ def _is_pcap(path: str) -> bool:
 
 
 def _captures_among(paths: list[str]) -> list[list[str]]:
-    return [[path] for path in paths]
+    from tcpdiag.formats.pcap import captures_among
+
+    return captures_among(paths)
 
 
-def _read_pcap_parts(paths: Sequence[str], span: Span | None, filters: Filters) -> Trace:
-    raise NotImplementedError
+def _read_pcap_parts(paths: Sequence[str], filters: Filters) -> Trace:
+    from tcpdiag.formats.pcap import read_parts
+
+    return read_parts(paths, filters)

@@ -1,60 +1,13 @@
 """Real transfers, captured by tcpdump at both ends, against tshark and the kernel's counters."""
 
-import shutil
 import subprocess
-from contextlib import ExitStack
 
 import pytest
 
-from tcpdiag.capture.session import Capture
 from tcpdiag.formats import load
-from tcpdiag.lab.experiment import built
-from tcpdiag.lab.network import NIC
-from tcpdiag.lab.plan import Plan
-from tcpdiag.model.builder import TraceBuilder
-from tcpdiag.model.filters import Filters
+from tests.formats.pcap.captures import NEEDS_TOOLS, largest
 
-pytestmark = [
-    pytest.mark.kernel,
-    pytest.mark.skipif(
-        not (shutil.which("tshark") and shutil.which("tcpdump")), reason="needs tshark and tcpdump"
-    ),
-]
-
-PATH = {"rate_bps": 20e6, "rtt_s": 0.02, "loss_share": 0.02}
-VARIANTS = {
-    "ipv4": (Plan(**PATH), f"-i {NIC}"),
-    "ipv6-offload-cooked": (Plan(**PATH, ipv6=True, offload=True), "-i any"),
-}
-
-
-@pytest.fixture(scope="module", params=VARIANTS)
-def transfer(request, tmp_path_factory):
-    """The folder with each end's capture, and the sender's flow as BPF saw it."""
-    plan, interface = VARIANTS[request.param]
-    folder = tmp_path_factory.mktemp("captures")
-    with built(plan, 1) as experiment, ExitStack() as cleanup:
-        for end in ("sender", "receiver"):
-            options = f"{interface} -s 128 -B 8192 --immediate-mode -Z root tcp".split()
-            command = ["tcpdump", "-w", str(folder / end), *options]
-            tcpdump = experiment.sandbox.spawn(
-                experiment.network[end], command, stderr=subprocess.PIPE
-            )
-            cleanup.callback(tcpdump.wait)
-            cleanup.callback(tcpdump.terminate)
-            assert any(b"listening" in line for line in tcpdump.stderr)
-        filters = Filters(namespaces=(experiment.network["sender"].inode,))
-        capture = cleanup.enter_context(Capture(filters, source="bpf"))
-        builder = TraceBuilder(capture.header)
-        experiment.start()
-        while not experiment.finished():
-            builder.add(capture.collect(0.1))
-        builder.add(capture.finish())
-    return folder, largest(builder.trace(), "acked_bytes")
-
-
-def largest(trace, counter):
-    return max(trace.flows, key=lambda flow: flow.samples.total(counter))
+pytestmark = [pytest.mark.kernel, NEEDS_TOOLS]
 
 
 def tshark(path, condition, field):

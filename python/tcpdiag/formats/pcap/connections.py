@@ -1,12 +1,16 @@
-"""Sorts segments into connections, once each, however often the capture saw them."""
+"""Sorts segments into connections, and follows each at every point where it was captured."""
 
 from collections import deque
+from collections.abc import Iterable
 
 from tcpdiag.formats.limits import check_flow_count
+from tcpdiag.formats.pcap.copies import is_out_of_turn, is_same_syn
 from tcpdiag.formats.pcap.endpoint import Endpoint, Outcome
 from tcpdiag.formats.pcap.ledger import Allowance, Ledger
-from tcpdiag.formats.pcap.segment import ACK, FIN, RST, SYN, Segment, distance, reverse
-from tcpdiag.formats.pcap.survey import survey
+from tcpdiag.formats.pcap.outcomes import one_of_each, with_servers
+from tcpdiag.formats.pcap.segment import FIN, RST, SYN, Segment, distance, reverse
+from tcpdiag.formats.pcap.survey import NearHosts, survey
+from tcpdiag.formats.pcap.vantages import FIRST, Vantage, Vantages
 from tcpdiag.model.history import RowBudget
 
 ROWS = 36_000  # 22 MB, as for a recording
@@ -15,13 +19,13 @@ ROWS = 36_000  # 22 MB, as for a recording
 SURVEYED_PACKETS, SURVEYED_PACKETS_JOINING_LATE = 128, 4096
 MOST_HELD_PACKETS = 50_000  # of all connections, at 400 B each, beyond their first few
 FEW_PACKETS = 4
-TAP_SILENCE_S = 1.0  # longer than a packet waits between two interfaces of one host
-COPY_S = 0.001
 # After a connection's end its last packets still arrive, but not from this far away.
 OTHER_CONNECTION_BYTES = 1 << 28
 
 
-class _Connection:
+class _Track:
+    """A connection as one vantage saw it."""
+
     __slots__ = ("endpoint", "fins", "flow_id", "held", "outcome")
 
     def __init__(self, flow_id: int) -> None:
@@ -32,57 +36,52 @@ class _Connection:
         self.outcome: Outcome | None = None
 
 
-class _Lane:
-    """One direction of a connection, followed at one of the places where it was captured."""
+class _Connection:
+    __slots__ = ("first", "others", "vantages")
 
-    __slots__ = ("connection", "furthest", "previous", "syn_seq")
+    def __init__(self, flow_id: int) -> None:
+        self.first = _Track(flow_id)
+        # Only once a packet shows up at a second place, or out of turn.
+        self.vantages: Vantages | None = None
+        self.others: dict[Vantage, _Track] = {}
+
+    def tracks(self) -> list[_Track]:
+        if not self.vantages:
+            return [self.first]
+        return [self.track(vantage) for vantage in self.vantages.vantages]
+
+    def track(self, vantage: Vantage) -> _Track:
+        if vantage == FIRST:
+            return self.first
+        if vantage not in self.others:
+            self.others[vantage] = _Track(self.first.flow_id)
+        return self.others[vantage]
+
+
+class _Lane:
+    """One direction of a connection."""
+
+    __slots__ = ("connection", "first", "previous", "syn")
 
     def __init__(self, connection: _Connection) -> None:
         self.connection = connection
+        self.first: Segment | None = None
         self.previous: Segment | None = None
-        self.syn_seq: int | None = None
-        self.furthest: tuple[int, int] | None = None  # kept once a second place has shown up
-
-    def is_copy(self, segment: Segment, previous: Segment) -> bool:
-        if segment.tap != previous.tap:
-            self.furthest = self.furthest or (previous.seq + previous.length, previous.ack)
-            # News at another place means that the flow has moved, as to a bond's other member.
-            return not self.advance(segment) and segment.time_s - previous.time_s < TAP_SILENCE_S
-        if self.furthest:
-            self.advance(segment)
-        return (
-            segment.seq == previous.seq
-            and segment.ack == previous.ack
-            and segment.ident == previous.ident
-            and segment.length == previous.length
-            and segment.flags == previous.flags
-            and segment.window == previous.window
-            and segment.options == previous.options
-            and segment.time_s - previous.time_s < COPY_S
-            # Duplicate ACKs without SACK are alike too, unless IPv4 numbers them.
-            and bool(segment.ident or segment.length or segment.sacks)
-        )
-
-    def advance(self, segment: Segment) -> bool:
-        assert self.furthest
-        end, ack = self.furthest
-        further = distance(segment.seq + segment.length, end) > 0
-        acks_more = bool(segment.flags & ACK) and distance(segment.ack, ack) > 0
-        self.furthest = (
-            segment.seq + segment.length if further else end,
-            segment.ack if acks_more else ack,
-        )
-        return further or acks_more
+        self.syn: Segment | None = None
 
     def is_reused(self, segment: Segment) -> bool:
         """Whether the segment belongs to a later connection between the same ports."""
+        previous = self.previous
         if segment.flags & SYN:
-            opened = self.previous is not None or self.connection.outcome is not None
-            return opened and segment.seq != self.syn_seq
+            if self.syn:
+                return not is_same_syn(segment, self.syn)
+            return previous is not None or self.connection.first.outcome is not None
         return bool(
-            self.previous
-            and not (segment.flags | self.previous.flags) & RST
-            and abs(distance(segment.seq, self.previous.seq)) > OTHER_CONNECTION_BYTES
+            previous
+            and not self.connection.others
+            and segment.place == previous.place
+            and not (segment.flags | previous.flags) & RST
+            and abs(distance(segment.seq, previous.seq)) > OTHER_CONNECTION_BYTES
         )
 
 
@@ -90,84 +89,141 @@ class Connections:
     def __init__(self) -> None:
         self._lanes: dict[bytes, _Lane] = {}
         self._all: list[_Connection] = []
-        self._unsurveyed: deque[_Connection] = deque()
-        self._held_packets = 0
+        self._unsurveyed: deque[_Track] = deque()
+        self._unsettled: dict[_Connection, None] = {}  # oldest first
+        self._held_packets = self._unsettled_packets = 0
+        self.count = 0
         self.failed = 0  # attempts that were refused or never answered
+        self.is_guessed = False  # which of two merged captures a packet came from
+        self._near_hosts: NearHosts = set()
         self._budget = RowBudget(ROWS, None)
         self._allowance = Allowance()
+
+    def seen_on(self, route: bytes) -> tuple[Segment, Segment] | None:
+        """The first and the latest segment."""
+        lane = self._lanes.get(route)
+        return (lane.first, lane.previous) if lane and lane.first and lane.previous else None
 
     def add(self, segment: Segment) -> None:
         lane = self._lanes.get(segment.route)
         if lane is None:
             lane = self._open(segment.route)
-        elif (segment.flags & SYN or lane.connection.outcome) and lane.is_reused(segment):
-            self._finish(lane.connection, 0.0)
+        elif (segment.flags & SYN or lane.connection.first.outcome) and lane.is_reused(segment):
+            self._close(lane.connection, 0.0)
             lane = self._open(segment.route)
-        previous = lane.previous
-        if (
-            previous
-            and (segment.ident == previous.ident or segment.tap != previous.tap or lane.furthest)
-            and lane.is_copy(segment, previous)
+        connection, previous = lane.connection, lane.previous
+        if previous is None:
+            lane.first = segment
+            lane.syn = segment if segment.flags & SYN else None
+        elif not connection.vantages and (
+            segment.place != previous.place or is_out_of_turn(segment, previous)
         ):
-            return
+            self._split(connection, segment.route)
         lane.previous = segment
-        connection = lane.connection
-        if endpoint := connection.endpoint:
-            endpoint.add(segment)
-            if endpoint.ending:
-                self._finish(connection, 0.0)
-        elif not connection.outcome:
-            if segment.flags & SYN:
-                lane.syn_seq = segment.seq
-            self._hold(connection, segment)
+        if connection.vantages:
+            self._sort(connection, connection.vantages, segment)
+        else:
+            self._follow(connection.first, segment)
 
     def finish(self, end_s: float) -> list[Outcome]:
+        seen = []
         for connection in self._all:
-            self._finish(connection, end_s)
-        return [connection.outcome for connection in self._all if connection.outcome]
+            self._close(connection, end_s)
+            if outcomes := [track.outcome for track in connection.tracks() if track.outcome]:
+                seen.append(outcomes)
+            else:
+                self.failed += 1
+        return with_servers(one_of_each(seen))
 
     def _open(self, route: bytes) -> _Lane:
-        check_flow_count(len(self._all) + 1)
-        connection = _Connection(len(self._all) + 1)
+        self.count += 1
+        check_flow_count(self.count)
+        connection = _Connection(self.count)
         self._all.append(connection)
         self._lanes[reverse(route)] = _Lane(connection)
         lane = self._lanes[route] = _Lane(connection)
         return lane
 
-    def _hold(self, connection: _Connection, segment: Segment) -> None:
-        held = connection.held
+    def _split(self, connection: _Connection, route: bytes) -> None:
+        """Packets that still await the survey may be from several points, so they start again."""
+        held = self._take_held(connection.first)
+        latest = [None if held else self._lanes[way].previous for way in (route, reverse(route))]
+        connection.vantages = Vantages(route, latest, held)
+        connection.first.fins = 0
+        self._unsettled_packets += len(held)
+
+    def _sort(self, connection: _Connection, vantages: Vantages, segment: Segment) -> None:
+        held_before = len(vantages.held)
+        self._deal(connection, vantages.add(segment))
+        if held_before or vantages.held:
+            self._unsettled_packets += len(vantages.held) - held_before
+            self._unsettled[connection] = None
+            while self._unsettled_packets > MOST_HELD_PACKETS:
+                self._settle(next(iter(self._unsettled)))
+
+    def _settle(self, connection: _Connection) -> None:
+        self._unsettled.pop(connection, None)
+        if vantages := connection.vantages:
+            self._unsettled_packets -= len(vantages.held)
+            self._deal(connection, vantages.release())
+            self.is_guessed |= vantages.is_guessed
+
+    def _deal(self, connection: _Connection, sighted: Iterable[tuple[Vantage, Segment]]) -> None:
+        for vantage, segment in sighted:
+            self._follow(connection.track(vantage), segment)
+
+    def _follow(self, track: _Track, segment: Segment) -> None:
+        if endpoint := track.endpoint:
+            endpoint.add(segment)
+            if endpoint.ending:
+                self._finish(track, 0.0)
+        elif not track.outcome:
+            self._hold(track, segment)
+
+    def _hold(self, track: _Track, segment: Segment) -> None:
+        held = track.held
         held.append(segment)
         self._held_packets += len(held) > FEW_PACKETS
-        connection.fins += segment.flags & FIN
+        track.fins += segment.flags & FIN
         enough = SURVEYED_PACKETS if held[0].flags & SYN else SURVEYED_PACKETS_JOINING_LATE
-        if len(held) >= enough or connection.fins == 2 or segment.flags & RST:
-            self._survey(connection)
+        if len(held) >= enough or track.fins == 2 or segment.flags & RST:
+            self._survey(track)
         elif len(held) == FEW_PACKETS + 1:
-            self._unsurveyed.append(connection)
+            self._unsurveyed.append(track)
         while self._held_packets > MOST_HELD_PACKETS:
             if (oldest := self._unsurveyed.popleft()).held:
                 self._survey(oldest)
 
-    def _survey(self, connection: _Connection) -> None:
-        held, connection.held = connection.held, []
+    def _take_held(self, track: _Track) -> list[Segment]:
+        held, track.held = track.held, []
         self._held_packets -= max(len(held) - FEW_PACKETS, 0)
+        return held
+
+    def _survey(self, track: _Track) -> None:
+        held = self._take_held(track)
         if all(segment.flags & (SYN | RST) for segment in held):
-            self.failed += 1
             return
         # As in the kernel, a flow begins when its handshake ends.
         opening = next(s for s in held if s.length or not s.flags & SYN)
-        endpoint = Endpoint(
-            connection.flow_id, survey(held), opening.time_s, self._budget, Ledger(self._allowance)
+        surveyed = survey(held, self._near_hosts)
+        endpoint = track.endpoint = Endpoint(
+            track.flow_id, surveyed, opening.time_s, self._budget, Ledger(self._allowance)
         )
-        connection.endpoint = endpoint
         for segment in held:
             endpoint.add(segment)
         if endpoint.ending:
-            self._finish(connection, 0.0)
+            self._finish(track, 0.0)
 
-    def _finish(self, connection: _Connection, watched_until_s: float) -> None:
-        if connection.held:
-            self._survey(connection)
-        if connection.endpoint:
-            connection.outcome = connection.endpoint.finish(watched_until_s)
-            connection.endpoint = None
+    def _close(self, connection: _Connection, watched_until_s: float) -> None:
+        self._settle(connection)
+        tracks = connection.tracks()
+        for track in tracks:
+            # Where captures were merged, the file's end is that of the last to stop.
+            self._finish(track, watched_until_s if len(tracks) == 1 else 0.0)
+
+    def _finish(self, track: _Track, watched_until_s: float) -> None:
+        if track.held:
+            self._survey(track)
+        if track.endpoint:
+            track.outcome = track.endpoint.finish(watched_until_s)
+            track.endpoint = None

@@ -2,14 +2,20 @@
 
 import struct
 from collections import Counter
+from collections.abc import Callable
+from functools import lru_cache
+from ipaddress import ip_address
 
-from tcpdiag.formats.pcap.segment import Blocks, Segment, stamps_and_sacks
+from tcpdiag.formats.pcap.segment import SITE_SHIFT, Blocks, Segment, stamps_and_sacks
+from tcpdiag.model.filters import Filters
 
 _ETHERNET, _COOKED, _COOKED_2 = 1, 113, 276
 # Link types with no protocol field worth reading, and where their IP header starts:
 # BSD loopback, raw IP under its several numbers, and PPP.
 _IP_OFFSET = {0: 4, 108: 4, 12: 0, 14: 0, 101: 0, 228: 0, 229: 0, 9: 4, 50: 4}
 _COOKED_OUTGOING = 4
+# A site holds the length of the headers before IP, the file's interface and the kernel's device.
+_INTERFACE_SHIFT, _DEVICE_SHIFT = SITE_SHIFT + 12, SITE_SHIFT + 28
 
 _IPV4, _IPV6, _PPPOE, _BRIDGED = 0x0800, 0x86DD, 0x8864, 0x6558
 _VLAN_TAGS = (0x8100, 0x88A8, 0x9100)
@@ -30,10 +36,37 @@ _STAMPS_FIRST = b"\x01\x01\x08\x0a"  # how nearly every stack lays out a data pa
 _THEN_SACKS = {16 + 8 * blocks: bytes([1, 1, 5, 2 + 8 * blocks]) for blocks in (1, 2, 3)}
 
 UDP, OTHER, CUT_SHORT, MALFORMED = "UDP", "other", "cut short", "malformed"
+UNWANTED = "unwanted"
+
+_Wanted = Callable[[bytes, bytes], bool]  # by the two addresses and the two ports
+
+
+def _wanted(filters: Filters) -> _Wanted | None:
+    if not (filters.ports or filters.hosts):
+        return None
+    ranges = filters.ports or ((0, 0xFFFF),)
+    picked = bytearray(1 << 16)
+    for low, high in ranges:
+        picked[low : high + 1] = b"\1" * (high + 1 - low)
+
+    @lru_cache(maxsize=1 << 16)
+    def has_host(addresses: bytes) -> bool:
+        half = len(addresses) // 2
+        ends = [ip_address(addresses[:half]), ip_address(addresses[half:])]
+        ends = [getattr(end, "ipv4_mapped", None) or end for end in ends]
+        return any(end in network for end in ends for network in filters.hosts)
+
+    def wanted(addresses: bytes, ports: bytes) -> bool:
+        if not (picked[ports[0] << 8 | ports[1]] or picked[ports[2] << 8 | ports[3]]):
+            return False
+        return not filters.hosts or has_host(addresses)
+
+    return wanted
 
 
 class Decoder:
-    def __init__(self) -> None:
+    def __init__(self, filters: Filters) -> None:
+        self._wanted = _wanted(filters)
         self.skipped: Counter[str] = Counter()  # frames that gave no segment, by reason
         self.unknown_link_types: set[int] = set()
 
@@ -41,21 +74,21 @@ class Decoder:
         self, time_s: float, link_type: int, interface: int, wire_bytes: int, data: bytes
     ) -> Segment | None:
         try:
-            outgoing, tap = None, interface
+            outgoing, place = None, interface << _INTERFACE_SHIFT
             if link_type == _ETHERNET:
                 at = 14 if data[12] == 8 and not data[13] else _ip_start(data, 12, 14)
             elif link_type == _COOKED:
                 at, outgoing = _ip_start(data, 14, 16), data[1] == _COOKED_OUTGOING
-                tap = hash((interface, data[:4]))
+                place += int.from_bytes(data[2:4], "big") << _DEVICE_SHIFT | data[1] << 8
             elif link_type == _COOKED_2:
                 at, outgoing = _ip_start(data, 0, 20), data[10] == _COOKED_OUTGOING
-                tap = hash((interface, data[4:11]))
+                place += int.from_bytes(data[4:8], "big") << _DEVICE_SHIFT | data[10] << 8
             elif link_type in _IP_OFFSET:
                 at = _IP_OFFSET[link_type]
             else:
                 self.unknown_link_types.add(link_type)
                 at = -1
-            found = _segment(time_s, data, at, wire_bytes, tap, outgoing)
+            found = _segment(time_s, data, at, wire_bytes, place, outgoing, self._wanted)
         except (IndexError, struct.error):
             found = CUT_SHORT
         if isinstance(found, str):
@@ -95,12 +128,18 @@ def _tunnelled_ip_start(data: bytes, protocol: int, at: int) -> int:
 
 
 def _segment(
-    time_s: float, data: bytes, at: int, wire_bytes: int, tap: int, outgoing: bool | None
+    time_s: float,
+    data: bytes,
+    at: int,
+    wire_bytes: int,
+    place: int,
+    outgoing: bool | None,
+    wanted: _Wanted | None,
 ) -> Segment | str:
     """The segment in the IP packet at `at`, or why there is none."""
     if at < 0:
         return OTHER
-    tap += at << 64  # a copy under a tag or in a tunnel was seen at another place
+    place += at << SITE_SHIFT  # a copy under a tag or in a tunnel was seen at another place
     version = data[at] >> 4
     if version == 4:
         first, tos, size, ident, fragment, ttl, protocol = _ipv4(data, at)
@@ -127,11 +166,13 @@ def _segment(
         if protocol == _AUTHENTICATION and data[at] == _TCP:
             at += 8 + 4 * data[at + 1]
         elif (inner := _tunnelled_ip_start(data, protocol, at)) >= 0:
-            return _segment(time_s, data, inner, wire_bytes, tap, outgoing)
+            return _segment(time_s, data, inner, wire_bytes, place, outgoing, wanted)
         else:
             return UDP if protocol == _UDP else OTHER
 
     ports, seq, ack, words, flags, window = _tcp(data, at)
+    if wanted and not wanted(addresses, ports):
+        return UNWANTED
     payload_at = at + (words >> 4) * 4
     if words < 0x50 or not payload_at <= end <= wire_bytes:
         return MALFORMED
@@ -164,6 +205,6 @@ def _segment(
         tos,
         ttl,
         ident,
-        tap,
+        place + ttl,
         outgoing,
     )

@@ -9,6 +9,7 @@ from math import ceil, inf
 
 import numpy as np
 
+from tcpdiag.formats.pcap.delivery import Delivery
 from tcpdiag.formats.pcap.ledger import Ledger
 from tcpdiag.formats.pcap.limit import WindowScale, scale_windows
 from tcpdiag.formats.pcap.receiving import Receiving
@@ -56,6 +57,10 @@ class Outcome:
     missed_bytes: int
     one_way: bool
     midway: bool
+    coarse: bool
+    sent_bytes: int
+    rtt_s: float
+    ttls: frozenset[int]
 
     def flow(self, origin_s: float) -> Flow:
         rows = self.history.series.rows
@@ -84,6 +89,8 @@ class Endpoint:
         self._start_s = self._now_s = self._progress_s = self._due_s = start_s
         self._detour_s = survey.detour_s
         self._at_host = survey.at_host
+        self._is_coarse = survey.is_coarse
+        self._ttls = frozenset(end.segments[0].ttl for end in (local, remote) if end.segments)
         self._underway: deque[Segment] = deque()
         self._options_cut = False
         self._leapt = [False, False]
@@ -99,14 +106,14 @@ class Endpoint:
             # Delaying the peer's packets by the rest of the way shows them as the end saw them.
             self._deliver_until(segment.time_s)
             if segment.route != self._route:
-                segment.time_s += self._detour_s
-                self._underway.append(segment)
+                self._underway.append(replace(segment, time_s=segment.time_s + self._detour_s))
                 return
         if self.ending:
             return
         time_s, flags = segment.time_s, segment.flags
         if time_s < self._now_s:
-            time_s = segment.time_s = self._now_s
+            time_s = self._now_s
+            segment = replace(segment, time_s=time_s)
         outbound = segment.route == self._route
         if time_s >= self._due_s:
             self._sample_silence(time_s)
@@ -211,6 +218,8 @@ class Endpoint:
             unmeasured += _FROM_SACKS
         if self._detour_s or not self._at_host:
             unmeasured += ("local_drops", "drop_place")
+        if self._is_coarse:
+            unmeasured += (*Delivery.COLUMNS, *Receiving.ECHO, "loss_rtt_sum_us")
         if facts.timestamps is False:
             unmeasured += Receiving.ECHO
         moved_bytes = sending.next + receiving.highest
@@ -228,6 +237,10 @@ class Endpoint:
             else sending.missed_bytes + receiving.missed_bytes,
             one_way=any(self._silent),
             midway=self._detour_s > 0,
+            coarse=self._is_coarse,
+            sent_bytes=sending.sent_bytes,
+            rtt_s=sending.delivery.srtt_s,
+            ttls=self._ttls,
         )
 
 

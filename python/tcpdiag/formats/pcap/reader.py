@@ -1,129 +1,140 @@
 """A capture file in, a Trace out, with what was wrong with the capture put in words."""
 
-from collections.abc import Iterator
-from math import inf
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import BinaryIO
 
+from tcpdiag.formats.limits import check_flow_count
+from tcpdiag.formats.opening import from_broken_archive, opened
 from tcpdiag.formats.pcap import decode
 from tcpdiag.formats.pcap.connections import Connections
-from tcpdiag.formats.pcap.container import Container
 from tcpdiag.formats.pcap.endpoint import Outcome
-from tcpdiag.formats.pcap.segment import Segment
+from tcpdiag.formats.pcap.packets import Packets
+from tcpdiag.formats.pcap.segment import RST, SYN, reverse
 from tcpdiag.model.errors import InputError
+from tcpdiag.model.filters import Filters
 from tcpdiag.model.trace import Trace
-from tcpdiag.model.units import counted, format_share
+from tcpdiag.model.units import counted, format_seconds, format_share
 
-LEAP_S = 60  # a lone packet this far from both its neighbours has a corrupt time
-LATEST_S = 2**32  # where pcap's own clock ends
 NOTABLE_SHARE = 0.001  # of the payload: a flaw that touches less is not worth a warning
+# Following a connection takes far longer than counting it, so this many prompt a count of all.
+COUNTED_FROM = 5000
+_EVERYTHING = Filters()
 
 
-class _Segments:
-    """The file's TCP segments, timed from its first frame."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self.container, self.decoder = Container(file), decode.Decoder()
-        self.origin_ns = 0
-        self.first_s, self.last_s = inf, -inf
-        self.mistimed = 0
-
-    def __iter__(self) -> Iterator[Segment]:
-        decode_frame = self.decoder.decode
-        origin_ns, now_s = None, 0.0
-        doubted: tuple[float, Segment | None] | None = None
-        for time_ns, link_type, interface, wire_bytes, data in self.container:
-            if not 0 <= time_ns < LATEST_S * 10**9:
-                self.mistimed += 1
-                continue
-            if origin_ns is None:
-                origin_ns = self.origin_ns = time_ns
-            time_s = (time_ns - origin_ns) / 1e9
-            segment = decode_frame(time_s, link_type, interface, wire_bytes, data)
-            if doubted:
-                if abs(time_s - now_s) < LEAP_S < abs(time_s - doubted[0]):
-                    self.mistimed += 1
-                else:
-                    now_s = doubted[0]
-                    yield from self._admit(*doubted)
-                doubted = None
-            if abs(time_s - now_s) > LEAP_S:
-                doubted = time_s, segment
-                continue
-            now_s = time_s
-            if time_s > self.last_s:
-                self.last_s = time_s
-            if time_s < self.first_s:
-                self.first_s = time_s
-            if segment:
-                yield segment
-        if doubted:
-            yield from self._admit(*doubted)
-
-    def _admit(self, time_s: float, segment: Segment | None) -> Iterator[Segment]:
-        self.first_s, self.last_s = min(self.first_s, time_s), max(self.last_s, time_s)
-        if segment:
-            yield segment
+def read_pcap(file: BinaryIO, filters: Filters = _EVERYTHING, path: str | None = None) -> Trace:
+    """Reads pcap or pcapng in one pass, so `file` may be a pipe. `path` can open it again."""
+    return _read([file], filters, lambda: _count_connections([path] if path else [], filters))
 
 
-def read_pcap(file: BinaryIO) -> Trace:
-    """Reads pcap or pcapng in one pass, so `file` may be a pipe."""
-    segments, connections = _Segments(file), Connections()
+def read_parts(paths: Sequence[str], filters: Filters) -> Trace:
+    """Reads the files of a rotated capture, given in order, as one."""
+    broken: list[str] = []
+    try:
+        trace = _read(_files(paths, broken), filters, lambda: _count_connections(paths, filters))
+    except InputError as error:
+        raise InputError(f"{paths[0]} and the files after it: {error}") from None
+    return from_broken_archive(trace) if broken else trace
+
+
+def _files(paths: Sequence[str], broken: list[str]) -> Iterator[BinaryIO]:
+    for path in paths:
+        with opened(path) as file:
+            yield file.stream
+        if file.content.damaged:
+            broken.append(path)
+
+
+def _count_connections(paths: Sequence[str], filters: Filters) -> None:
+    routes: set[bytes] = set()
+    for segment in Packets(_files(paths, []), filters, lambda _: None):
+        route = segment.route
+        if route not in routes and not segment.flags & (SYN | RST) and reverse(route) not in routes:
+            routes.add(route)
+            check_flow_count(len(routes))
+
+
+def _read(files: Iterable[BinaryIO], filters: Filters, count_all: Callable[[], None]) -> Trace:
+    connections = Connections()
+    packets = Packets(files, filters, connections.seen_on)
+    segments = iter(packets)
     for segment in segments:
         connections.add(segment)
-    outcomes = connections.finish(segments.last_s)
+        if connections.count == COUNTED_FROM:
+            count_all()
+            break
+    for segment in segments:
+        connections.add(segment)
+    outcomes = connections.finish(packets.last_s)
     if not outcomes and connections.failed:
         raise InputError(
             f"the capture holds {counted(connections.failed, 'attempt')} to connect and no "
             "connection; check that the server listens and that firewalls let it through"
         )
-    if not outcomes:
-        raise InputError(_why_no_tcp(segments))
-    damage = _damage(segments)
+    if not outcomes and not packets.decoder.skipped[decode.UNWANTED]:
+        raise InputError(_why_no_tcp(packets))
+    damage = _damage(packets)
     return Trace(
         "pcap",
-        [outcome.flow(segments.first_s) for outcome in outcomes],
-        started_at=segments.origin_ns / 1e9 + segments.first_s,
-        seconds=segments.last_s - segments.first_s,
-        lost_events=sum(segments.container.dropped.values()),
+        [outcome.flow(packets.first_s) for outcome in outcomes],
+        started_at=packets.origin_ns / 1e9 + packets.first_s,
+        seconds=packets.last_s - packets.first_s,
+        lost_events=packets.dropped,
         damaged=bool(damage),
-        warnings=damage + _blind_spots(segments, outcomes),
+        warnings=damage + _mended(packets, connections) + _blind_spots(packets, outcomes),
     )
 
 
-def _why_no_tcp(segments: _Segments) -> str:
-    container, skipped = segments.container, segments.decoder.skipped
-    packets = counted(skipped.total(), "packet")
+def _why_no_tcp(packets: Packets) -> str:
+    skipped = packets.decoder.skipped
+    count = counted(skipped.total(), "packet")
     if skipped[decode.CUT_SHORT]:
         return "the snap length cut off the TCP headers; capture again with `tcpdump -s 128`"
-    if link_types := segments.decoder.unknown_link_types:
+    if link_types := packets.decoder.unknown_link_types:
         return (
             f"the capture has link type {min(link_types)}, which tcpdiag can't read; "
             "capture on an Ethernet interface or with `tcpdump -i any`"
         )
     if 2 * skipped[decode.UDP] > skipped.total():
-        return f"the capture holds UDP and no TCP ({packets}); tcpdiag diagnoses TCP transfers"
-    if container.untimed_frames:
+        return f"the capture holds UDP and no TCP ({count}); tcpdiag diagnoses TCP transfers"
+    if packets.untimed_frames:
         return "the capture's packets have no timestamps; capture again with `tcpdump -w`"
     if skipped:
-        return f"the capture holds no TCP ({packets}); check its interface and filter"
-    if container.cut or container.corrupt_places or segments.mistimed:
+        return f"the capture holds no TCP ({count}); check its interface and filter"
+    if packets.cut or packets.corrupt_places:
         return "the capture is cut or corrupted before its first packet; copy it again"
     return "the capture holds no packets; check its interface and filter"
 
 
-def _damage(segments: _Segments) -> list[str]:
+def _damage(packets: Packets) -> list[str]:
     warnings = []
-    if places := segments.container.corrupt_places + segments.mistimed:
+    if places := packets.corrupt_places:
         warnings.append(
             f"The capture is corrupted in {counted(places, 'place')}. "
             "This report covers its intact packets."
         )
-    if segments.container.cut:
+    if packets.cut:
         warnings.append("The capture is cut short. This report covers the packets before the cut.")
     return warnings
 
 
-def _blind_spots(segments: _Segments, outcomes: list[Outcome]) -> list[str]:
+def _mended(packets: Packets, connections: Connections) -> list[str]:
+    warnings = []
+    if steps_s := packets.steps_s:
+        largest_s = max(steps_s, key=abs)
+        others = f", the largest of {len(steps_s)} steps" if len(steps_s) > 1 else ""
+        warnings.append(
+            f"The capturing host's clock stepped {'forward' if largest_s > 0 else 'back'} by "
+            f"{format_seconds(abs(largest_s))}{others}. Times here run on as if it had not."
+        )
+    if connections.is_guessed:
+        warnings.append(
+            "The file merges two captures of one link, which only the order of their packets tells "
+            "apart. The RTT may be off by the skew of their clocks; the two files give it exactly."
+        )
+    return warnings
+
+
+def _blind_spots(packets: Packets, outcomes: list[Outcome]) -> list[str]:
     moved = sum(outcome.moved_bytes for outcome in outcomes)
     notable = [outcome for outcome in outcomes if outcome.moved_bytes > moved * NOTABLE_SHARE]
     warnings = []
@@ -142,10 +153,12 @@ def _blind_spots(segments: _Segments, outcomes: list[Outcome]) -> list[str]:
             f"The window scale of {counted(count, 'connection')} is unknown, because the capture "
             "lacks the handshake's options. Start `tcpdump -s 128` before the transfer."
         )
+    if any(outcome.coarse for outcome in notable):
+        warnings.append("The capture's clock ticks too slowly to time so short an RTT.")
     if any(outcome.midway for outcome in notable):
         warnings.append(
             "The capture was taken along the path. The nearer end's view is estimated from it."
         )
-    if count := segments.decoder.skipped[decode.CUT_SHORT]:
+    if count := packets.decoder.skipped[decode.CUT_SHORT]:
         warnings.append(f"The snap length cut off the headers of {counted(count, 'packet')}.")
     return warnings

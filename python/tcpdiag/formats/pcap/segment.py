@@ -7,6 +7,7 @@ FIN, SYN, RST, PSH, ACK, ECE, CWR = 0x01, 0x02, 0x04, 0x08, 0x10, 0x40, 0x80
 MSS, WINDOW_SCALE, SACK_PERMITTED, SACK, TIMESTAMPS = 2, 3, 4, 5, 8
 _END, _PADDING = 0, 1
 _HALF_SPACE = 1 << 31
+SITE_SHIFT = 16
 
 _unpack_pair = struct.Struct("!II").unpack_from
 
@@ -30,8 +31,13 @@ class Segment:
     tos: int
     ttl: int
     ident: int  # IPv4 only
-    tap: int  # tells apart the places where one capture may see the same packet
+    place: int  # where it was seen: the site, the link layer's packet type and the TTL
     outgoing: bool | None  # where the link layer says that the capturing host sent it
+
+
+def site(segment: Segment) -> int:
+    """The interface and the encapsulation, which both directions of a connection share."""
+    return segment.place >> SITE_SHIFT
 
 
 def reverse(route: bytes) -> bytes:

@@ -68,13 +68,14 @@ class Sending:
         self._highest_delivered = 0
         self._presumed_bytes = 0  # delivered by the word of duplicate ACKs, which don't say which
         self._fin_at: int | None = None
+        self._probed_at: int | None = None
         self._drained, self._pushed = local.syn is not None, False
         self._slack = 2 * self._mss
         self._armed_s = self._heard_s = self._acked_s = start_s
         self._recover_to = self._resent_to = -inf
         self._loss_flight = nan
         self._recovery_s = self._loss_rtt_s = 0.0
-        self._sent_bytes = self._sent_segments = self._resent_bytes = self._resent_segments = 0
+        self.sent_bytes = self._sent_segments = self._resent_bytes = self._resent_segments = 0
         self._delivered = self._needless = self._reorderings = self._marked = self._local_drops = 0
         self._timeouts = self._backoffs = self._recoveries = self._runs = self._clumps = 0
 
@@ -115,7 +116,9 @@ class Sending:
             if start == self.acked:
                 self._armed_s = time_s
         size = end - start
-        self._sent_bytes += size
+        if size == 1 and self.limits.window == 0:
+            self._probed_at = start
+        self.sent_bytes += size
         self._sent_segments += -(-size // mss)
         self.next = end
         self._ends.append(end)
@@ -135,15 +138,15 @@ class Sending:
         """Bytes that were sent, although the capture lacks them."""
         size = end - self.next
         self.missed_bytes += size
-        self._sent_bytes += size
+        self.sent_bytes += size
         self._sent_segments += -(-size // self._mss)
         self.next = end
         self._ends.append(end)
         self._times.append(nan)
 
     def _repeat(self, time_s: float, start: int, end: int) -> None:
-        if end - start == 1 and end == self.acked:
-            return  # a keep-alive
+        if end - start == 1 and (end == self.acked or self._probed_at == start):
+            return  # a keep-alive, or a probe of a closed window
         index = bisect_left(self._ends, end)
         first_s = self._times[index]
         missed = first_s != first_s and index + 1 < len(self._times)
@@ -157,7 +160,7 @@ class Sending:
         segments = -((start - end) // self._mss)
         # Bytes that never passed the capture, yet needed repair, were dropped before it.
         self._local_drops += segments * is_first_sight
-        self._sent_bytes += end - start
+        self.sent_bytes += end - start
         self._sent_segments += segments
         self._resent_bytes += end - start
         self._resent_segments += segments
@@ -274,7 +277,7 @@ class Sending:
         return (
             self.next if self._one_way else self.acked,
             self._stated_mss or nan,
-            self._sent_bytes,
+            self.sent_bytes,
             self._sent_segments,
             self._resent_bytes,
             self._resent_segments,

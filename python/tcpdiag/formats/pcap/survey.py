@@ -1,7 +1,8 @@
 """What a connection's first packets tell: its options, and which end the capture is nearest."""
 
+from bisect import bisect_left
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import inf
 
@@ -22,6 +23,7 @@ from tcpdiag.formats.pcap.segment import (
 
 HOST_ANSWER_S = 0.001  # a host's own stack answers sooner; anything slower crossed a network
 CLEARLY_NEARER = 2  # times sooner than the other end answers
+LAN_ANSWER_S, CLEARLY_NEARER_ON_A_LAN = 50e-6, 4  # where the hosts' own delays count for more
 INITIAL_TTLS = (64, 128, 255)  # a packet that still has one has passed no router
 HANDSHAKE_PACKETS = 16  # hold the handshake, with retries, and the first answers after it
 LARGEST_SCALE = 14
@@ -30,6 +32,9 @@ SMALLEST_MSS = 500  # shorter packets are an application's messages, not full se
 LARGEST_WIRE_MSS = 9200  # longer ones are offloaded, or on loopback
 # Common MTUs less IPv4 or IPv6 and TCP headers, with and without timestamps.
 USUAL_MSS = tuple(mtu - headers for mtu in (1500, 9000) for headers in (52, 72, 40, 60))
+
+# Where earlier connections showed the nearer end: its packets' addresses, and their place.
+NearHosts = set[tuple[bytes, int]]
 
 
 @dataclass(frozen=True)
@@ -147,6 +152,11 @@ class Survey:
         return self.remote.answer_s + self.detour_s or None if shaken else None
 
     @property
+    def is_coarse(self) -> bool:
+        """Both ends answer in no time, so a round trip is shorter than a tick of the clock."""
+        return self.local.answer_s == self.remote.answer_s == 0
+
+    @property
     def at_host(self) -> bool:
         """No router lies between the capture and the local end, and one lies before the other."""
         ttls = [end.segments[0].ttl for end in (self.local, self.remote) if end.segments]
@@ -160,10 +170,20 @@ class Survey:
         return near_s if remote else 0.0
 
 
-def survey(segments: list[Segment]) -> Survey:
+def survey(segments: list[Segment], near_hosts: NearHosts) -> Survey:
     route = segments[0].route
     first, second = _end(segments, route, True), _end(segments, route, False)
-    return Survey(first, second) if _first_is_local(first, second) else Survey(second, first)
+    if (both := Survey(first, second)).timestamps is False:
+        # Else only the handshake would time a sender, and a host may be slow to finish that.
+        first, second = (
+            _timed_by_window(end, segments, end is first, both.scale(other))
+            for end, other in ((first, second), (second, first))
+        )
+    return (
+        Survey(first, second)
+        if _first_is_local(first, second, near_hosts)
+        else Survey(second, first)
+    )
 
 
 def _end(segments: list[Segment], route: bytes, on_route: bool) -> End:
@@ -177,6 +197,13 @@ def _end(segments: list[Segment], route: bytes, on_route: bool) -> End:
     timed = segments[:HANDSHAKE_PACKETS] if segments[0].flags & SYN else segments
     answer_s = _answer_s(timed, route, on_route)
     return End(own, syn, options, acked if behind else sent, sent, answer_s)
+
+
+def _timed_by_window(end: End, segments: list[Segment], is_first: bool, scale: int | None) -> End:
+    if scale is None:
+        return end
+    answer_s = _window_answer_s(segments, segments[0].route, is_first, 1 << scale)
+    return replace(end, answer_s=min(end.answer_s, answer_s))
 
 
 def _answer_s(segments: list[Segment], route: bytes, on_route: bool) -> float:
@@ -197,19 +224,48 @@ def _answer_s(segments: list[Segment], route: bytes, on_route: bool) -> float:
     return soonest_s
 
 
-def _first_is_local(first: End, second: End) -> bool:
+def _window_answer_s(segments: list[Segment], route: bytes, on_route: bool, unit: int) -> float:
+    """Data past the edge of a window answers the ACK that moved the edge."""
+    origin = next((s.seq for s in segments if (s.route == route) == on_route), 0)
+    edges: list[int] = []
+    moved_s: list[float] = []
+    soonest_s = inf
+    for s in segments:
+        if (s.route == route) != on_route:
+            edge = distance(s.ack, origin) + s.window * (1 if s.flags & SYN else unit)
+            if s.flags & ACK and (not edges or edge > edges[-1]):
+                edges.append(edge)
+                moved_s.append(s.time_s)
+        elif s.length > 1 and 0 < (
+            at := bisect_left(edges, distance(s.seq, origin) + s.length)
+        ) < len(edges):
+            soonest_s = min(soonest_s, max(s.time_s - moved_s[at], 0.0))
+    return soonest_s
+
+
+def _first_is_local(first: End, second: End, near_hosts: NearHosts) -> bool:
     """Where nothing tells, the sender counts as local: it knows most."""
     if not second.segments:
         return first.payload_bytes > 0
+    hosts = [(end.segments[0].route[:-4], end.segments[0].place) for end in (first, second)]
+    if (is_nearer := _first_is_nearer(first, second)) is not None:
+        near_hosts.add(hosts[not is_nearer])
+        return is_nearer
+    if (hosts[0] in near_hosts) != (hosts[1] in near_hosts):
+        return hosts[0] in near_hosts
+    return first.payload_bytes >= second.payload_bytes
+
+
+def _first_is_nearer(first: End, second: End) -> bool | None:
     near_s, far_s = sorted((first.answer_s, second.answer_s))
     first_is_sooner = first.answer_s < second.answer_s
     if HOST_ANSWER_S < far_s < inf and far_s > CLEARLY_NEARER * near_s:
         return first_is_sooner
     if bool(first.segments[0].outgoing) != bool(second.segments[0].outgoing):
         return bool(first.segments[0].outgoing)
+    if LAN_ANSWER_S < far_s < inf and far_s > CLEARLY_NEARER_ON_A_LAN * near_s:
+        return first_is_sooner
     unrouted = [end.segments[0].ttl in INITIAL_TTLS for end in (first, second)]
     if unrouted[0] != unrouted[1]:
         return unrouted[0]
-    if far_s == inf and near_s < HOST_ANSWER_S:
-        return first_is_sooner
-    return first.payload_bytes >= second.payload_bytes
+    return first_is_sooner if far_s == inf and near_s < HOST_ANSWER_S else None

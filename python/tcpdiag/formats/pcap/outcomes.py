@@ -1,0 +1,79 @@
+"""What only all of a capture's connections together can tell."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable
+from dataclasses import replace
+
+from tcpdiag.formats.pcap.endpoint import Outcome
+
+WHOLE_SHARE = 0.9  # of what the fullest vantage saw; captures start and stop a little apart
+
+
+def one_of_each(connections: list[list[Outcome]]) -> list[Outcome]:
+    """Of each connection's vantages, the one nearest the sender, which knows most."""
+    whole = [_whole(outcomes) for outcomes in _without_translations(connections)]
+    # All connections between two hosts must be on one clock, whichever way each of them sends.
+    sent: Counter[Hashable] = Counter()
+    for outcomes in whole:
+        if len(outcomes) > 1:
+            sent.update({_hosts(outcome): outcome.sent_bytes for outcome in outcomes})
+
+    def merit(outcome: Outcome) -> tuple[float, ...]:
+        return sent[_hosts(outcome)], not outcome.midway, outcome.sent_bytes, outcome.rtt_s
+
+    return [max(outcomes, key=merit) if outcomes[1:] else outcomes[0] for outcomes in whole]
+
+
+def _hosts(outcome: Outcome) -> Hashable:
+    return outcome.facts.local_address, outcome.facts.remote_address
+
+
+def _whole(outcomes: list[Outcome]) -> list[Outcome]:
+    if len(outcomes) == 1:
+        return outcomes
+    outcomes = [outcome for outcome in outcomes if not outcome.one_way] or outcomes
+    seen = [outcome.moved_bytes - outcome.missed_bytes for outcome in outcomes]
+    least = min(WHOLE_SHARE * max(seen), max(seen))
+    return [outcome for outcome, size in zip(outcomes, seen, strict=True) if size >= least]
+
+
+def _without_translations(connections: list[list[Outcome]]) -> list[list[Outcome]]:
+    """A connection seen on both sides of a NAT has two names, but one pair of first numbers."""
+    kept: list[list[Outcome]] = []
+    by_numbers: dict[Hashable, list[Outcome]] = {}
+    for outcomes in connections:
+        facts = outcomes[0].facts
+        numbers = frozenset((facts.local_first_seq, facts.remote_first_seq))
+        twins = by_numbers.setdefault(numbers, outcomes)
+        if None not in numbers and twins[0].ttls != outcomes[0].ttls:
+            twins += outcomes
+        else:
+            kept.append(outcomes)
+    return kept
+
+
+def with_servers(outcomes: list[Outcome]) -> list[Outcome]:
+    """Without a handshake, the server is the end whose port other connections share."""
+    if all(outcome.facts.is_server is not None for outcome in outcomes):
+        return outcomes
+    peers: dict[Hashable, set[Hashable]] = defaultdict(set)
+    listening = set()
+    for outcome in outcomes:
+        local, remote = _ends(outcome)
+        peers[local].add(remote)
+        peers[remote].add(local)
+        if outcome.facts.is_server is not None:
+            listening.add(local if outcome.facts.is_server else remote)
+
+    def named(outcome: Outcome) -> Outcome:
+        local, remote = ((end in listening, len(peers[end])) for end in _ends(outcome))
+        if outcome.facts.is_server is not None or local == remote:
+            return outcome
+        return replace(outcome, facts=replace(outcome.facts, is_server=local > remote))
+
+    return list(map(named, outcomes))
+
+
+def _ends(outcome: Outcome) -> tuple[Hashable, Hashable]:
+    facts = outcome.facts
+    return (facts.local_address, facts.local_port), (facts.remote_address, facts.remote_port)
