@@ -1,10 +1,17 @@
 import random
+import re
+from dataclasses import dataclass, field
 from ipaddress import ip_address
 
+import pytest
+
+from tcpdiag.model.batch import withheld_warning
 from tcpdiag.model.columns import SOCKET
-from tcpdiag.model.host import Host, Link
-from tcpdiag.model.mask import mask
+from tcpdiag.model.host import Host, Link, Qdisc
+from tcpdiag.model.mask import RULES, mask
+from tcpdiag.model.own_words import own_words
 from tcpdiag.model.series import Series
+from tcpdiag.model.text_fields import records_within, text_fields
 from tcpdiag.model.trace import Flow, FlowFacts, Trace
 
 SAMPLES = Series.of(SOCKET, {"time_s": [0.0]})
@@ -52,30 +59,68 @@ def test_loopback_stays_and_a_mapped_address_is_its_ipv4_address():
     assert masked_addresses(addresses) == ["127.0.0.1", "::1", "240.0.1.1", "240.0.1.1"]
 
 
+def test_every_field_that_can_hold_text_has_a_rule():
+    found = {(record, name) for record in records_within(Trace) for name in text_fields(record)}
+    assert not found - set(RULES), "say in mask.RULES what --mask does with each of these"
+
+
+def test_a_text_field_without_a_rule_is_emptied():
+    @dataclass
+    class Note:
+        text: str
+
+    @dataclass(frozen=True, eq=False)
+    class Newer(Trace):
+        title: str | None = None
+        tags: dict[str, int] = field(default_factory=dict)
+        notes: tuple[Note, ...] = ()
+
+    (masked,) = mask([Newer("bpf", [], title="a", tags={"b": 1}, notes=(Note("c"),))])
+    assert (masked.title, masked.tags, masked.notes) == (None, {}, (Note(""),))
+
+
 def test_no_name_survives_anywhere():
-    nic = "enx001122334455"
-    host = Host(1, "DTN7.example.org", "tenant", links={nic: Link(nic, members=(nic,))})
-    warning = (
-        "dtn7 (dtn7.example.org) in tenant: secretd lost 192.0.2.1:5201, [2001:db8::9]:22 and "
-        "203.0.113.5 via gw.example.net at 12:30:01."
-    )
-    (masked,) = mask(
-        [
-            trace(
-                ("192.0.2.1", "dtn7.example.org"),
-                host=host,
-                warnings=[warning],
-                comm="secretd",
-                interface=nic,
-            )
-        ]
-    )
-    assert masked.warnings == [
-        "host-1 (host-1) in netns-1: process-1 lost 240.0.1.1:5201, [address-1]:22 and "
-        "address-2 via host-2 at 12:30:01."
-    ]
+    nic, tunnel = "enx001122334455", "wg-secret"
+    links = [Link(nic, "a secret", members=(tunnel,), qdiscs=(Qdisc("a secret"),)), Link("ens1f0")]
+    sysctls = {
+        "net.ipv4.tcp_rmem": "1 2 3",
+        "net.ipv4.tcp_wmem": "secret",
+        "net.ipv4.tcp_available_congestion_control": "cubic secret",
+        "a secret": "1",
+    }
+    by_name = {link.name: link for link in links}
+    host = Host(1, "DTN7.example.org", "tenant", "Linux dtn7 6.1", 2, sysctls, by_name)
+    facts = {"comm": "secretd", "interface": nic, "congestion_control": "secret"}
+    ends = ("192.0.2.1", "dtn7.example.org")
+    (masked,) = mask([trace(ends, host=host, warnings=["dtn7 lost a secret."], **facts)])
     flow = masked.flows[0]
     assert flow.host is masked.hosts[0]
-    assert flow.facts.interface in flow.host.links
-    for secret in ("dtn7", "example", "tenant", "secretd", "192.0.2", "001122"):
+    assert list(flow.host.links) == [flow.facts.interface, "ens1f0"]
+    assert flow.host.sysctls == {
+        "net.ipv4.tcp_rmem": "1 2 3",
+        "net.ipv4.tcp_available_congestion_control": "cubic algorithm-1",
+    }
+    for secret in ("dtn7", "example", "tenant", "secret", "192.0.2", "001122"):
         assert secret not in repr(masked).lower()
+
+
+@pytest.mark.parametrize(
+    "warning",
+    [
+        withheld_warning(12_345),
+        "Flows left out because their addresses were lost: 1,200.",
+        "No flow in the file matches the filters and the time span.",
+        "2 runs did not finish. Totals cover what was reported.",
+    ],
+)
+def test_a_warning_in_our_own_words_stays_whole(warning):
+    assert own_words(warning) == warning
+
+
+def test_no_quoted_word_survives_in_any_of_our_sentences():
+    draw = random.Random(7)
+    quotes = ["zq", "12 zq", "zq. It failed.", "10.9.8.7", "zq@zq: no", "zq\nzq", "2001:db8::1"]
+    for _ in range(100):
+        quote = " ".join(draw.choices(quotes, k=draw.randint(1, 3)))
+        for form in ("{}", "iperf3 reported: {}.", "No flow in the file matches {}.", "{} is cut."):
+            assert not re.search(r"zq|10\.9|db8", own_words(form.format(quote)))

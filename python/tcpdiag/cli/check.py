@@ -95,12 +95,12 @@ def check(args: Namespace) -> int:
 
 def _read(args: Namespace) -> Recorded:
     from tcpdiag.check.target import recorded
-    from tcpdiag.formats import load
+    from tcpdiag.formats import load_all
 
-    trace = load(args.file)
-    if trace.damaged:
+    traces = load_all(args.file)
+    if any(trace.damaged for trace in traces):
         tell(f"warning: part of {args.file} is damaged; using what could be read")
-    file = recorded([trace])
+    file = recorded(traces)
     if not (file.rate_bps or args.rate):
         raise InputError(f"{args.file} shows no transfer's rate; give it with --rate")
     if not (file.rtt_s or args.rtt):

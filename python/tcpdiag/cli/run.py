@@ -3,7 +3,7 @@
 from argparse import REMAINDER, Namespace
 
 from tcpdiag.cli.options import Subparsers, add_capture_options
-from tcpdiag.cli.output import claim_beside, claim_recording
+from tcpdiag.cli.output import claim, claim_recording
 from tcpdiag.model.errors import InputError
 
 EXAMPLES = """\
@@ -36,7 +36,7 @@ def run(args: Namespace) -> int:
         raise InputError("no command to run; give one, as in `tcpdiag run -- iperf3 -c HOST`")
     with (
         claim_recording(args.output, args.force) as recording,
-        claim_beside(recording, "--json-out", args.json_out, args.force) as json_out,
+        claim(args.json_out, args.force) as json_out,
     ):
         from tcpdiag.cli.child import end_like
         from tcpdiag.cli.running import run_captured

@@ -1,15 +1,24 @@
-"""Stand-ins for addresses and names, so that a report can leave the site."""
+"""Stand-ins for addresses and names, so that a report can leave the site.
+
+Text passes only by a rule in `RULES`. A field that has none is emptied.
+"""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import MISSING, fields, replace
 from ipaddress import IPv4Address, IPv6Address, ip_address
+from typing import Any, TypeVar
 
-from tcpdiag.model.host import Host
-from tcpdiag.model.trace import FlowFacts, Trace
+from tcpdiag.model.gaps import Gap
+from tcpdiag.model.host import Host, Link, Qdisc
+from tcpdiag.model.own_words import own_words
+from tcpdiag.model.text_fields import record_fields, text_fields
+from tcpdiag.model.trace import Flow, FlowFacts, Job, Trace
+from tcpdiag.model.trial import Trial
 
 Address = IPv4Address | IPv6Address
+Record = TypeVar("Record")
 
 # Ranges that no site routes (reserved; for documentation), so a stand-in blames nobody.
 FIRST_STAND_IN: dict[int, Address] = {4: IPv4Address("240.0.0.0"), 6: IPv6Address("3fff::")}
@@ -18,12 +27,20 @@ HOST_BITS = {4: 8, 6: 64}  # a subnet is a /24 or a /64
 # shrink to this, because an IPv6 address may spell out a MAC address.
 LONGEST_KEPT_DISTANCE = 256
 
-_ADDRESS_OR_DOMAIN = (
-    r"(?:[0-9a-f]{0,4}:){2,7}(?:\d{1,3}(?:\.\d{1,3}){3}|[0-9a-f]{0,4})"
-    r"|\d{1,3}(?:\.\d{1,3}){3}"
-    r"|(?:[a-z0-9-]{1,63}\.){2,8}[a-z]{2,63}"
+# The names that the kernel, udev and the usual tools give. A person chose any other, or it spells
+# out a MAC address.
+_USUAL_INTERFACE = re.compile(
+    r"lo|(?:(?:eth|em|ib|bond|team|br|vlan|veth|tun|tap|wg|wlan|docker|virbr)\d+|p\d+p\d+"
+    r"|(?:en|ib|wl|ww)(?:(?:np|[Ppsofduv])\d+)+)(?:\.\d+)*"
 )
-_NAMED_AFTER_MAC = re.compile(r"(?:en|wl|ww)x[0-9a-f]{12}")
+_USUAL_ALGORITHM = re.compile(
+    r"bbr\d?|bic|cdg|cubic|dctcp|highspeed|htcp|hybla|illinois|lp|newreno|nv|prague|reno|scalable"
+    r"|vegas|veno|westwood|yeah"
+)
+_KEYWORD = re.compile(r"[\w-]{1,32}")
+_KERNEL_RELEASE = re.compile(r"\d+\.\d+[\w.+~-]*")
+_SYSCTL = re.compile(r"net(?:\.\w+){2}")
+_NUMBERS = re.compile(r"[-\d\s]+")
 
 
 def mask(traces: Sequence[Trace]) -> list[Trace]:
@@ -45,51 +62,68 @@ class Mask:
         addresses = filter(None, map(_parsed, ends))
         self._addresses = _stand_in_addresses(filter(_names_a_host, addresses))
         self._names: dict[str, dict[str, str]] = defaultdict(dict)
-        self._hosts: dict[int, tuple[Host, Host]] = {}
+        self._shared: dict[int, tuple[Any, Any]] = {}
 
     def trace(self, trace: Trace) -> Trace:
-        flows = [
-            replace(flow, facts=self.facts(flow.facts), host=flow.host and self.host(flow.host))
-            for flow in trace.flows
-        ]
-        hosts = [self.host(host) for host in trace.hosts]
-        return replace(trace, flows=flows, hosts=hosts, warnings=self._texts(trace.warnings))
+        return self._record(trace)
 
     def facts(self, facts: FlowFacts) -> FlowFacts:
-        return replace(
-            facts,
-            local_address=facts.local_address and self._end(facts.local_address),
-            remote_address=facts.remote_address and self._end(facts.remote_address),
-            comm=facts.comm and self._name("process", facts.comm),
-            interface=facts.interface and self._interface(facts.interface),
-            bond_member=facts.bond_member and self._interface(facts.bond_member),
-        )
+        return self._record(facts)
 
     def host(self, host: Host) -> Host:
-        if id(host) not in self._hosts:
-            links = [
-                replace(
-                    link,
-                    name=self._interface(link.name),
-                    members=tuple(map(self._interface, link.members)),
+        return self._record(host)
+
+    def _record(self, record: Record) -> Record:
+        if isinstance(record, Flow | FlowFacts):
+            return self._masked(record)
+        # Flows are grouped by the host and the job that they share.
+        if id(record) not in self._shared:  # holding the original keeps its id unique
+            self._shared[id(record)] = record, self._masked(record)
+        masked: Record = self._shared[id(record)][1]
+        return masked
+
+    def _masked(self, record: Any) -> Any:
+        kind: type = type(record)
+        changes = {}
+        for name in record_fields(kind):
+            if value := getattr(record, name):
+                is_several = isinstance(value, list | tuple)
+                changes[name] = (
+                    type(value)(map(self._record, value)) if is_several else self._record(value)
                 )
-                for link in host.links.values()
-            ]
-            masked = replace(
-                host,
-                name=host.name and self._name("host", host.name.lower()),
-                netns_name=host.netns_name and self._name("netns", host.netns_name),
-                links={link.name: link for link in links},
-            )
-            self._hosts[id(host)] = host, masked  # holding the original keeps its id unique
-        return self._hosts[id(host)][1]
+        for name in text_fields(kind):
+            if value := getattr(record, name):
+                rule = RULES.get((kind, name))
+                changes[name] = rule(self, value) if rule else _emptied(kind, name)
+        return replace(record, **changes)
 
     def _name(self, kind: str, name: str) -> str:
         known = self._names[kind]
         return known.setdefault(name, f"{kind}-{len(known) + 1}")
 
     def _interface(self, name: str) -> str:
-        return self._name("nic", name) if _NAMED_AFTER_MAC.match(name) else name
+        return name if _USUAL_INTERFACE.fullmatch(name) else self._name("nic", name)
+
+    def _links(self, links: dict[str, Link]) -> dict[str, Link]:
+        return {link.name: link for link in map(self._record, links.values())}
+
+    def _algorithm(self, name: str) -> str:
+        return name if _USUAL_ALGORITHM.fullmatch(name) else self._name("algorithm", name)
+
+    def _keyword(self, word: str) -> str:
+        """One that the kernel or tcpdiag chose."""
+        return word if _KEYWORD.fullmatch(word) else "other"
+
+    def _sysctls(self, sysctls: dict[str, str]) -> dict[str, str]:
+        kept = {}
+        for name in filter(_SYSCTL.fullmatch, sysctls):
+            if name.endswith("congestion_control"):
+                kept[name] = " ".join(map(self._algorithm, sysctls[name].split()))
+            elif name.endswith("qdisc"):
+                kept[name] = self._keyword(sysctls[name])
+            elif _NUMBERS.fullmatch(sysctls[name]):
+                kept[name] = sysctls[name]
+        return kept
 
     def _end(self, text: str) -> str:
         address = _parsed(text)
@@ -101,26 +135,36 @@ class Mask:
             return self._name("address", str(address))
         return str(self._addresses[address])
 
-    def _texts(self, texts: list[str]) -> list[str]:
-        """Free text may also name hosts that no flow has, such as in a tool's error message."""
-        if not texts:
-            return []
-        hosts = self._names["host"].items()
-        known = {name.partition(".")[0]: new for name, new in hosts if not name[0].isdigit()}
-        for names in self._names.values():
-            known |= {name.lower(): new for name, new in names.items()}
 
-        def stand_in(match: re.Match[str]) -> str:
-            found = match[0].lower()
-            if found in known:
-                return known[found]
-            is_time_of_day = ":" in found and _parsed(found) is None
-            return match[0] if is_time_of_day else self._end(found)
+RULES: dict[tuple[type, str], Callable[[Mask, Any], Any]] = {
+    (Trace, "warnings"): lambda _, warnings: list(map(own_words, warnings)),
+    (FlowFacts, "local_address"): Mask._end,
+    (FlowFacts, "remote_address"): Mask._end,
+    (FlowFacts, "comm"): lambda mask, name: mask._name("process", name),
+    (FlowFacts, "congestion_control"): Mask._algorithm,
+    (FlowFacts, "interface"): Mask._interface,
+    (FlowFacts, "bond_member"): Mask._interface,
+    (Job, "congestion_control"): Mask._algorithm,
+    (Host, "name"): lambda mask, name: mask._name("host", name.lower()),
+    (Host, "netns_name"): lambda mask, name: mask._name("netns", name),
+    (Host, "kernel"): lambda _, release: release if _KERNEL_RELEASE.fullmatch(release) else None,
+    (Host, "sysctls"): Mask._sysctls,
+    (Host, "links"): Mask._links,
+    (Link, "name"): Mask._interface,
+    (Link, "driver"): Mask._keyword,
+    (Link, "members"): lambda mask, names: tuple(map(mask._interface, names)),
+    (Qdisc, "kind"): Mask._keyword,
+    (Gap, "reason"): Mask._keyword,
+    (Trial, "test"): Mask._keyword,
+    (Trial, "outcome"): Mask._keyword,
+}
 
-        names_first_longest = sorted(filter(None, known), key=len, reverse=True)
-        choices = "|".join([_ADDRESS_OR_DOMAIN, *map(re.escape, names_first_longest)])
-        pattern = re.compile(rf"(?<![^\W_])(?:{choices})(?![^\W_])", re.IGNORECASE)
-        return [pattern.sub(stand_in, text) for text in texts]
+
+def _emptied(record: type, name: str) -> object:
+    (field,) = (each for each in fields(record) if each.name == name)
+    if field.default_factory is not MISSING:
+        return field.default_factory()
+    return "" if field.default is MISSING else field.default
 
 
 def _parsed(text: str | None) -> Address | None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from tcpdiag.model.report import Diagnosis, Finding, Report
 from tcpdiag.model.transfer import Stream
+from tcpdiag.views.html.bystanders import without_bystanders
 from tcpdiag.views.html.grid import Grid, plotted_streams
 from tcpdiag.views.html.page import render_page
 from tcpdiag.views.html.peers import peer_plots
@@ -47,7 +48,8 @@ class Section:
         yield from (plot for view in self.views for plot in view.plots)
 
 
-def render_html(report: Report) -> str:
+def render_html(whole: Report) -> str:
+    report, bystanders = without_bystanders(whole)
     plotted = _worth_plotting(report.diagnoses)
     sections = [
         _plotted(number, diagnosis, plotted.index(diagnosis) < TRANSFERS_WITH_SINGLE_STREAMS)
@@ -62,6 +64,8 @@ def render_html(report: Report) -> str:
         "report.html",
         [*(plot for section in sections for plot in section.plots()), *peers],
         report=report,
+        bystanders=len(bystanders),
+        bystander_bytes=sum(each.transfer.bytes for each in bystanders),
         listed=report.diagnoses[:LISTED_TRANSFERS],
         unfolded=UNFOLDED_TRANSFERS,
         linked={section.number for section in sections},

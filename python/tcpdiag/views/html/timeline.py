@@ -24,6 +24,7 @@ LIMITS: dict[Limit, tuple[str, Colour]] = {
     Limit.LOCAL_QUEUE: ("local queue", "yellow"),
     Limit.APPLICATION: ("application", "grey"),
     Limit.TIMEOUT: ("timeout", "red"),
+    Limit.NAGLE: ("Nagle's rule", "blue"),
 }
 
 
