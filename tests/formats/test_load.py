@@ -1,5 +1,7 @@
 import gzip
 import io
+import itertools
+import json
 import lzma
 import random
 import subprocess
@@ -11,11 +13,13 @@ import zstandard
 
 from tcpdiag.formats import limits, load
 from tcpdiag.model.errors import InputError
+from tcpdiag.model.filters import Filters
 from tests.formats.tool_files import (
     FILES,
     assert_same,
     load_content,
     load_file,
+    load_traces,
     refusal,
     text_of,
 )
@@ -193,3 +197,67 @@ def test_a_long_foreign_text_is_refused_without_reading_it_all():
 def test_a_compressed_recording_reads_like_the_plain_one(compress):
     content = (FILES.parent / "recordings" / "version-1.rec").read_bytes()
     assert_same(load_content(compress(content)), load_content(content))
+
+
+ONE_OF_EACH = [
+    "iperf3-client.txt",
+    "iperf3-omit.json",
+    "iperf2-enhanced.txt",
+    "pscheduler.txt",
+    "ss-sender-loop.txt",
+]
+
+
+@pytest.mark.parametrize(
+    "names",
+    list(itertools.permutations(ONE_OF_EACH, 2)),
+)
+def test_two_tools_in_one_paste_give_what_each_gives_alone(names):
+    def totals(traces):
+        return sorted(
+            (
+                trace.source,
+                flow.samples.total("acked_bytes"),
+                round(flow.samples.total("time_s"), 3),
+            )
+            for trace in traces
+            for flow in trace.flows
+        )
+
+    assert totals(load_traces("".join(map(text_of, names)))) == totals(map(load_file, names))
+
+
+def test_a_failed_test_beside_ss_output_is_named():
+    trace = load_content(text_of("iperf3-refused.json") + text_of("ss-sender-loop.txt"))
+    assert trace.source == "ss"
+    assert "failed iperf3 test" in trace.warnings[0]
+
+
+@pytest.mark.parametrize(("port", "flows"), [(60232, 1), (9, 0)])
+def test_ss_is_filtered_before_its_flows_are_counted(monkeypatch, port, flows):
+    monkeypatch.setattr(limits, "MOST_FLOWS", 2)
+    monkeypatch.setattr("tcpdiag.formats.ss.MOST_CLOCK_SOCKETS", 1)
+    (trace,) = load_traces(text_of("ss-sender-loop.txt"), None, Filters(ports=((port, port),)))
+    assert [flow.samples.total("acked_bytes") for flow in trace.flows] == [37_561_157] * flows
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_iperf3_s_json_is_never_held_whole(monkeypatch, pack):
+    run = json.loads("{" + text_of("iperf3-both-ends.json").partition("{")[2])
+    for end in (run, run["server_output_json"]):
+        (first,) = end["intervals"][0]["streams"]
+        end["intervals"] = [
+            {"streams": [first | {"start": second, "end": second + 1}]} for second in range(2000)
+        ]
+    monkeypatch.setattr(limits, "MOST_JSON_BYTES", 1000)
+    trace = load_content(pack(json.dumps(run, indent="\t").encode()))
+    assert [len(flow.samples) for flow in trace.flows] == [2001, 2001]
+    assert not trace.damaged
+
+
+def test_a_run_that_was_killed_anywhere_costs_the_next_one_nothing():
+    killed, whole = text_of("iperf3-omit.json"), text_of("iperf3-client.json")
+    for end in range(killed.index('"intervals"'), len(killed) - 2, 61):
+        trace = load_content(f"{killed[:end]}\n{whole}")
+        assert trace.damaged
+        assert 36_493_944 in [flow.job.totals.bytes for flow in trace.flows]

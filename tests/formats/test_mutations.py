@@ -11,7 +11,7 @@ from tcpdiag.model.columns import SOCKET
 from tcpdiag.model.errors import InputError
 from tcpdiag.model.series import Kind
 from tests.formats.throughput.test_pscheduler import archived
-from tests.formats.tool_files import FILES, load_content
+from tests.formats.tool_files import FILES, load_traces
 
 TEXTS = {path.name: path.read_text() for path in sorted(FILES.iterdir()) if path.suffix != ".md"}
 TEXTS["pscheduler.json"] = json.dumps(archived(), indent=1)
@@ -58,11 +58,12 @@ def check_mutations(name, seeds):
         for _ in range(draw.randint(1, 3)):
             text = mutate(text, draw)
         try:
-            trace = load_content(text)
+            traces = load_traces(text)
         except InputError as error:
             assert str(error).isprintable()
         else:
-            assert_sound(trace)
+            for trace in traces:
+                assert_sound(trace)
 
 
 @pytest.mark.filterwarnings("error")

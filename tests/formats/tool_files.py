@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tcpdiag.formats import load
+from tcpdiag.formats import load_all
 from tcpdiag.model.errors import InputError
 
 FILES = Path(__file__).parent / "files"
@@ -18,14 +18,20 @@ def text_of(name):
 
 
 def load_file(name):
-    return load(str(FILES / name))
+    (trace,) = load_all(str(FILES / name))
+    return trace
 
 
 def load_content(content, span=None):
+    (trace,) = load_traces(content, span)
+    return trace
+
+
+def load_traces(content, *options):
     with tempfile.NamedTemporaryFile() as file:
         file.write(content.encode() if isinstance(content, str) else content)
         file.flush()
-        return load(file.name, span)
+        return load_all(file.name, *options)
 
 
 def refusal(content):

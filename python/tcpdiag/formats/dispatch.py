@@ -66,7 +66,7 @@ def _read_other(file: Opened, path: str, span: Span | None, filters: Filters) ->
 
     from tcpdiag.formats.text import read_text
 
-    return [read_text(file.stream, file.content, file.stored, span)]
+    return read_text(file, span, filters)
 
 
 def _is_pcap(path: str) -> bool:

@@ -7,8 +7,8 @@ from tcpdiag.model.units import format_bytes
 MOST_DECOMPRESSED_BYTES = 10**12
 # A day of `ss` each second on 64 connections is 4 GB.
 MOST_TEXT_BYTES = 16 * 10**9
-# A JSON document is parsed whole. An hour of 128 iperf3 streams is 150 MB.
-MOST_JSON_BYTES = 250 * 10**6
+# iperf3's JSON is read an interval at a time. Any other is parsed whole, in four times its size.
+MOST_JSON_BYTES = 40 * 10**6
 # Logs are full of changing numbers and shrink 5 to 100 times; only filler shrinks this much.
 MOST_TEXT_EXPANSION = 500
 # Below this size any expansion is harmless.

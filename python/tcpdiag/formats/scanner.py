@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -12,12 +13,19 @@ from tcpdiag.model.errors import InputError
 BLOCK_CHARS = 1 << 16
 # A decoder that stops this near the end of the text may only lack the rest of a number or word.
 LONGEST_TOKEN = 64
+# iperf3's "start" object lists up to 256 connections.
+LONGEST_START = 100_000
 
 _OPENING = re.compile(rf'\{{\s{{0,64}}"[^"\n]{{0,40}}"\s?:|\[{{{limits.MOST_NESTING + 1}}}')
 _NEW_DOCUMENT = re.compile(r'^\{(?=\s*"(?:start|event)")', re.MULTILINE)
 _STRING_OR_BRACKET = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?|[][{}]', re.DOTALL)
 # Old iperf3 prints these as C does, which is not JSON.
 _NOT_A_NUMBER = re.compile(r"(?<=:\s)-?(?:nan|inf)\b")
+_START = re.compile(r'\{\s*"start"\s*:\s*(?=\{)')
+_INTERVALS = re.compile(r'\s*,\s*"intervals"\s*:\s*\[\s*')
+_NEXT_INTERVAL = re.compile(r"\s*,?\s*(?=\{)")
+_NEXT_KEY = re.compile(r'\s*,\s*"([^"\\]{0,64})"\s*:\s*')
+_END_OF_ARRAY, _END_OF_OBJECT = re.compile(r"\s*\]"), re.compile(r"\s*\}")
 _DECODER = json.JSONDecoder(strict=False)  # mail wraps long strings
 
 
@@ -25,6 +33,15 @@ _DECODER = json.JSONDecoder(strict=False)  # mail wraps long strings
 class Document:
     value: Any
     whole: bool = True  # or else the intact start of one that is cut or corrupted
+
+
+@dataclass(frozen=True)
+class Streamed:
+    """iperf3's document, which may be of any length. `rest` reads on in the file: each
+    ("interval", object), then the other keys with their values."""
+
+    start: dict[str, Any]
+    rest: Iterator[tuple[str, Any]]
 
 
 class Scanner:
@@ -35,12 +52,17 @@ class Scanner:
         self._text = ""
         self._position = 0
         self._broken_documents = 0
+        self._depth = 0  # of streamed documents
+        self._is_broken = False  # the one that is being streamed
 
     def __iter__(self) -> Iterator[str | Document]:
         while True:
             while opening := _OPENING.search(self._text, self._position):
                 yield from self._lines(opening.start())
-                yield self._document()
+                if streamed := self._streamed():
+                    yield from self._drained(streamed)
+                else:
+                    yield self._document()
             # The last characters wait for the next block, since they may open a document.
             settled = len(self._text) - 2 * LONGEST_TOKEN
             yield from self._lines(self._text.rfind("\n", self._position, max(settled, 0)))
@@ -62,6 +84,60 @@ class Scanner:
         self._position = end
         _check_line(max(map(len, lines)))
         yield from filter(str.strip, lines)
+
+    def _look_ahead(self) -> None:
+        while len(self._text) - self._position < LONGEST_START and self._extend(BLOCK_CHARS):
+            pass
+
+    def _skip(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+        self._look_ahead()
+        if found := pattern.match(self._text, self._position):
+            self._position = found.end()
+        return found
+
+    def _streamed(self) -> Streamed | None:
+        self._look_ahead()
+        if not (opening := _START.match(self._text, self._position)):
+            return None
+        try:
+            start, end = _decode(self._text, opening.end())
+        except json.JSONDecodeError:
+            return None
+        if not (intervals := _INTERVALS.match(self._text, end)):
+            return None
+        self._position = intervals.end()
+        return Streamed(start, self._rest())
+
+    def _drained(self, streamed: Streamed) -> Iterator[Document]:
+        self._is_broken = False
+        yield Document(streamed)
+        deque(streamed.rest, maxlen=0)
+        if self._is_broken:
+            yield Document(None, whole=False)
+
+    def _rest(self) -> Iterator[tuple[str, Any]]:
+        self._depth += 1
+        if self._depth > limits.MOST_NESTING:
+            raise _too_deep()
+        # A run that was killed may be followed at once by the next one.
+        while self._skip(_NEXT_INTERVAL) and not _START.match(self._text, self._position):
+            yield "interval", self._value()
+            if self._is_broken:
+                break
+        self._is_broken = self._is_broken or not self._skip(_END_OF_ARRAY)
+        while not self._is_broken and (key := self._skip(_NEXT_KEY)):
+            if key[1] == "server_output_json" and (inner := self._streamed()):
+                yield key[1], inner
+                deque(inner.rest, maxlen=0)
+            elif (value := self._value()) is not None:
+                yield key[1], value
+        self._is_broken = self._is_broken or not self._skip(_END_OF_OBJECT)
+        self._depth -= 1
+
+    def _value(self) -> Any:
+        document = self._document()
+        self._is_broken = not document.whole
+        return document.value
 
     def _document(self) -> Document:
         while True:
@@ -93,7 +169,10 @@ class Scanner:
         following = _NEW_DOCUMENT.search(self._text, start + 1, end + LONGEST_TOKEN)
         self._position = following.start() if following else max(end, start + 1)
         closed = _closed(self._text[start : min(end, self._position)])
-        return Document(_decode(closed, 0)[0] if closed else None, whole=False)
+        try:
+            return Document(_decode(closed, 0)[0], whole=False)
+        except json.JSONDecodeError:
+            return Document(None, whole=False)
 
 
 def _check_line(length: int) -> None:
@@ -120,7 +199,7 @@ def _decode(text: str, start: int) -> tuple[Any, int]:
         raise
     except ValueError:
         raise InputError("a JSON number has thousands of digits; the file is corrupt") from None
-    level = [value]
+    level = [value] if type(value) in (dict, list) else []
     for _ in range(limits.MOST_NESTING):
         level = [
             child

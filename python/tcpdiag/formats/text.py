@@ -3,31 +3,32 @@
 import io
 import json
 import re
+from collections.abc import Callable
 from dataclasses import replace
-from typing import BinaryIO
 
 from tcpdiag.formats import limits
 from tcpdiag.formats.foreign import foreign_text, refuse_known_binary
+from tcpdiag.formats.opening import Opened
 from tcpdiag.formats.samples import RowBudget
 from tcpdiag.formats.scanner import Document, Scanner
 from tcpdiag.formats.ss import SsReader
 from tcpdiag.formats.streams import Content
 from tcpdiag.formats.throughput import ThroughputReader
 from tcpdiag.model.errors import InputError
+from tcpdiag.model.filters import Filters
 from tcpdiag.model.trace import Trace
 
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]{0,20}[A-Za-z]")
 
 
-def read_text(
-    stream: BinaryIO, content: Content, stored: Content, span: tuple[float, float] | None
-) -> Trace:
-    """`stream` reads `content`, which is `stored` after any decompression."""
+def read_text(file: Opened, span: tuple[float, float] | None, filters: Filters) -> list[Trace]:
+    """A trace for each tool whose output is in the file."""
+    stream, content, stored = file.stream, file.content, file.stored
     refuse_known_binary(content.head)
     encoding = json.detect_encoding(content.head)  # PowerShell's `>` writes UTF-16
     text = io.TextIOWrapper(stream, encoding, errors="replace")
     budget = RowBudget(span)
-    tests, sockets = ThroughputReader(budget), SsReader(budget)
+    tests, sockets = ThroughputReader(budget), SsReader(budget, filters)
     head = content.head.decode(encoding, errors="replace")
     foreign = foreign_text(head)
     chars_read = 0
@@ -55,21 +56,31 @@ def read_text(
         if "\0" in head:  # binary data also has long lines, but that is not what is wrong
             raise foreign from None
         raise
+    except MemoryError:
+        raise InputError("it needs more memory than this process may use; split the file") from None
     finally:
         text.detach()  # the caller owns the file
-    if sockets.has_flows() and not tests.has_runs():
-        return sockets.trace()
-    if tests.recognised:
-        trace = tests.trace()
-        if sockets.has_flows():
-            warning = "The file also holds ss output. Give that as a file of its own to use it."
-            return replace(trace, warnings=[*trace.warnings, warning])
-        return trace
-    if sockets.recognised:
-        return sockets.trace()
+    sockets.finish()
+    readings = [tests.traces] * tests.recognised + [sockets.traces] * sockets.recognised
+    if readings:
+        return _all_that_can_be_read(readings)
     if tests.damaged and head.lstrip().startswith("{"):
         raise InputError("this is JSON that is cut or corrupted before any result; copy it again")
     raise foreign
+
+
+def _all_that_can_be_read(readings: list[Callable[[], list[Trace]]]) -> list[Trace]:
+    """One tool's failure costs the other's output nothing."""
+    traces, refusals = [], []
+    for read in readings:
+        try:
+            traces += read()
+        except InputError as refusal:
+            refusals.append(refusal)
+    if not traces:
+        raise refusals[0]
+    left_out = [f"Part of the file was left out: {refusal}." for refusal in refusals]
+    return [replace(traces[0], warnings=[*traces[0].warnings, *left_out]), *traces[1:]]
 
 
 def _check_expansion(content: Content, stored: Content) -> None:

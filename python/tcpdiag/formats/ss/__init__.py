@@ -1,5 +1,7 @@
 """The output of `ss -ti`, run once or in a loop."""
 
+import re
+
 from tcpdiag.formats import limits
 from tcpdiag.formats.samples import RowBudget
 from tcpdiag.formats.ss.clock import Clock
@@ -8,20 +10,27 @@ from tcpdiag.formats.ss.rows import COLUMNS, TELLING_FIELDS, counts_bytes
 from tcpdiag.formats.ss.sockets import Socket, has_details, parse_socket
 from tcpdiag.formats.stamps import Stamp, find_stamp
 from tcpdiag.model.errors import InputError
+from tcpdiag.model.filters import Filters
+from tcpdiag.model.select import might_pass
 from tcpdiag.model.trace import Trace
 
 LOOP = "`while sleep 1; do date +%s.%N; ss -tinmo; done`"
 # A line that holds a timestamp and some decoration is shorter than this.
 LONGEST_STAMP_LINE = 200
+# Sockets that the filters leave out still tell the time, and this many are plenty.
+MOST_CLOCK_SOCKETS = 1000
 
+_IPERF3_DATE = re.compile(r"Time: \w{3}, .* GMT")  # of its own run, not of a snapshot
 _OPTION_SIGNS = frozenset(("ts", "sack", "timer", "ino"))  # only -o and -e print these
 _LAST_FIELDS = ("rcv_space", "minrtt")  # always there, and near the end of the line
 
 
 class SsReader:
-    def __init__(self, budget: RowBudget) -> None:
+    def __init__(self, budget: RowBudget, filters: Filters) -> None:
         self.recognised = False
         self._budget = budget
+        self._filters = None if filters == Filters() else filters
+        self._filtered_out = False
         self._clock = Clock()
         self._connections: list[Connection] = []
         self._open: dict[tuple[str, str], Connection] = {}
@@ -52,7 +61,11 @@ class SsReader:
             self._has_header = self.recognised = True
             self._stamp = find_stamp(line[:LONGEST_STAMP_LINE]) or self._stamp
         else:
-            if len(line) < LONGEST_STAMP_LINE and (stamp := find_stamp(line)):
+            if (
+                len(line) < LONGEST_STAMP_LINE
+                and (stamp := find_stamp(line))
+                and not _IPERF3_DATE.search(line)
+            ):
                 self._read_stamp_line(stamp)
             return False
         return True
@@ -71,9 +84,16 @@ class SsReader:
             self._end_snapshot()
         if stamp and not self._sockets:
             self._stamp = stamp
-        self._sockets[socket.ends] = self._socket = socket
+        self._socket = socket
+        if len(self._sockets) < MOST_CLOCK_SOCKETS or self._is_wanted(socket):
+            self._sockets[socket.ends] = socket
         limits.check_flow_count(len(self._sockets))
         self.recognised |= socket.state == "ESTAB" or socket.is_connected_tcp()
+
+    def _is_wanted(self, socket: Socket) -> bool:
+        if self._filters is None or socket.ends in self._open:
+            return True
+        return might_pass(socket.facts(0, shows_options=False), self._filters)
 
     def _end_snapshot(self) -> None:
         if not (self._sockets or self._has_header):
@@ -96,6 +116,9 @@ class SsReader:
         time_s = self._clock.advance(self._stamp, pairs, newcomers)
         timed = self._clock.step_is_known
         for ends, socket in sockets.items():
+            if not self._is_wanted(socket):
+                self._filtered_out = True
+                continue
             if ends not in self._open:
                 samples = self._budget.samples(COLUMNS)
                 self._open[ends] = Connection(samples, socket, time_s, absent_s, timed)
@@ -119,9 +142,8 @@ class SsReader:
             return False
         return True
 
-    def has_flows(self) -> bool:
+    def finish(self) -> None:
         self._end_snapshot()
-        return bool(self._connections)
 
     def _is_lone(self) -> bool:
         """Whether each connection was seen once, as when two hosts' outputs share a file."""
@@ -130,8 +152,13 @@ class SsReader:
             for known in self._connections
         )
 
-    def trace(self) -> Trace:
-        if not self.has_flows():
+    def traces(self) -> list[Trace]:
+        if self._filtered_out and not self._connections:
+            return [Trace("ss", [], self._clock.started_at)]
+        return [self._trace()]
+
+    def _trace(self) -> Trace:
+        if not self._connections:
             cause = (
                 "whose address lines were filtered out"
                 if self._has_stray_details

@@ -1,10 +1,10 @@
 """Throughput tests: iperf3, iperf2 and pScheduler. Each reader fills the same `Log` of runs."""
 
 from tcpdiag.formats.samples import RowBudget
-from tcpdiag.formats.scanner import Document
+from tcpdiag.formats.scanner import Document, Streamed
 from tcpdiag.formats.throughput import pscheduler_json
 from tcpdiag.formats.throughput.commands import parse_command
-from tcpdiag.formats.throughput.flows import trace_of
+from tcpdiag.formats.throughput.flows import traces_of
 from tcpdiag.formats.throughput.iperf2_csv import Iperf2Csv
 from tcpdiag.formats.throughput.iperf2_text import Iperf2Text
 from tcpdiag.formats.throughput.iperf3_json import Iperf3Json
@@ -38,9 +38,6 @@ class ThroughputReader:
     def damaged(self) -> bool:
         return self._log.damaged
 
-    def has_runs(self) -> bool:
-        return any(run.has_data() for run in self._log.runs)
-
     def read_row(self, line: str) -> bool:
         """True for a row of iperf's figures, which is what nearly all of its lines are."""
         row = parse_row(line[:LONGEST_LINE]) if "]" in line else None
@@ -71,17 +68,19 @@ class ThroughputReader:
 
     def _search(self, value: object) -> None:
         """Scripts and archives wrap results in arrays and objects of their own."""
+        if isinstance(value, dict | Streamed) and self._json.read(value):
+            return
         if isinstance(value, dict):
-            if self._json.read(value) or pscheduler_json.read(value, self._log):
+            if pscheduler_json.read(value, self._log):
                 return
             value = list(value.values())
         if isinstance(value, list):
             for child in value:
                 self._search(child)
 
-    def trace(self) -> Trace:
+    def traces(self) -> list[Trace]:
         self._iperf3.finish()
         self._iperf2.finish()
         self._csv.finish()
         self._pscheduler.finish()
-        return trace_of(self._log)
+        return traces_of(self._log)

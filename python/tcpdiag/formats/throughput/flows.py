@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from tcpdiag.formats import limits
-from tcpdiag.formats.throughput.pairing import apply_commands, connection_of, pair_ends
+from tcpdiag.formats.throughput.pairing import Pair, apply_commands, connection_of, pair_ends
 from tcpdiag.formats.throughput.runs import Cpu, Log, Run, Stream
 from tcpdiag.formats.throughput.segments import mss_of_windows
 from tcpdiag.formats.throughput.totals import drop_placeholders, job_totals, stream_totals
 from tcpdiag.model.columns import SOCKET, USUAL_MSS_BYTES
 from tcpdiag.model.errors import InputError
 from tcpdiag.model.series import Series
-from tcpdiag.model.trace import Flow, FlowFacts, Job, Trace
+from tcpdiag.model.trace import Flow, FlowFacts, Job, Source, Trace
 from tcpdiag.model.units import counted
 
 # From here on iperf3 has a thread for each stream, and states their CPU time together.
@@ -26,9 +26,19 @@ MOST_PERCENT_OF_ONE_THREAD = 105
 DATE_SLACK_S = 1.5
 
 
-def trace_of(log: Log) -> Trace:
+def traces_of(log: Log) -> list[Trace]:
+    """One for each tool. The first has the warnings."""
     apply_commands(log.runs)
-    pairs = pair_ends(_usable_runs(log))
+    runs = _usable_runs(log)
+    first, *others = (
+        _trace(source, pair_ends([run for run in runs if run.source == source]))
+        for source in dict.fromkeys(run.source for run in runs)
+    )
+    warnings = [*log.warnings, *log.problems.values()]
+    return [replace(first, damaged=log.damaged, warnings=warnings), *others]
+
+
+def _trace(source: Source, pairs: list[Pair]) -> Trace:
     if all(near.settings.started_at is not None for near, _ in pairs):
         pairs.sort(key=lambda pair: pair[0].settings.started_at or 0)
     started_at = pairs[0][0].settings.started_at
@@ -49,14 +59,7 @@ def trace_of(log: Log) -> Trace:
         flows += added
         limits.check_flow_count(len(flows))
         clock_s = max(clock_s, *(float(flow.samples["time_s"][-1]) for flow in added))
-    return Trace(
-        source=pairs[0][0].source,
-        flows=flows,
-        started_at=started_at,
-        seconds=clock_s,
-        damaged=log.damaged,
-        warnings=[*log.warnings, *log.problems.values()],
-    )
+    return Trace(source=source, flows=flows, started_at=started_at, seconds=clock_s)
 
 
 def _usable_runs(log: Log) -> list[Run]:

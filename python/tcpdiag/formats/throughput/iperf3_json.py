@@ -1,7 +1,9 @@
 """iperf3's `--json` documents and `--json-stream` events."""
 
+from itertools import chain
 from typing import Any
 
+from tcpdiag.formats.scanner import Streamed
 from tcpdiag.formats.throughput.iperf3_text import Iperf3Text
 from tcpdiag.formats.throughput.iperf_lines import LONGEST_LINE, iperf3_version, parse_row
 from tcpdiag.formats.throughput.runs import Cpu, Interval, Log, Run, Stream, protocol_named
@@ -29,26 +31,35 @@ class Iperf3Json:
         self._sending = True  # of streams that don't say, as before 3.7
         self._hosts = Endpoint(), Endpoint()
         self._streamed_cookie: object = None
+        self._is_in_document = False
 
-    def read(self, document: dict[str, Any]) -> bool:
-        """False if the object is not iperf3's."""
+    def read(self, value: object) -> bool:
+        """False if the value is not iperf3's."""
+        if isinstance(value, Streamed):
+            return self._read_run(value)
+        document = mapping(value)
         if document.get("event") in _EVENTS and "data" in document:
             self._event(document["event"], document["data"])
             if document["event"] == "start":
                 self._streamed_cookie = mapping(document["data"]).get("cookie")
             return True
-        start = mapping(document, "start")
+        intervals = (("interval", interval) for interval in mappings(document.get("intervals")))
+        others = ((event, document[event]) for event in _EVENTS[2:] if event in document)
+        return self._read_run(Streamed(mapping(document, "start"), chain(intervals, others)))
+
+    def _read_run(self, document: Streamed) -> bool:
+        start = document.start
         if not ("connected" in start or "test_start" in start or "version" in start):
             return False
         if self._streamed_cookie and start.get("cookie") == self._streamed_cookie:
             self._streamed_cookie = None
             return True  # --json-stream-full-output repeats the run
         self._start(start)
-        for interval in mappings(document.get("intervals")):
-            self._interval(interval)
-        for event in _EVENTS[2:]:
-            if event in document:
-                self._event(event, document[event])
+        self._is_in_document = True
+        for event, data in document.rest:
+            if event in _EVENTS[1:]:
+                self._event(event, data)
+        self._is_in_document = False
         return True
 
     def _event(self, event: str, data: object) -> None:
@@ -153,7 +164,8 @@ class Iperf3Json:
 
     def _error(self, error: str | None) -> None:
         self._log.failure("iperf3", error)
-        if self._run and not self._run.summarised:
+        # In a whole document the error may come after the totals.
+        if self._run and (self._is_in_document or not self._run.summarised):
             self._run.failed = True
 
     def _server_output(self, output: object) -> None:
@@ -167,7 +179,7 @@ class Iperf3Json:
                     text.read_line(line[:LONGEST_LINE])
             text.finish()
         else:
-            Iperf3Json(self._log).read(mapping(output))
+            Iperf3Json(self._log).read(output)
         self._log.quote_next = False
 
 

@@ -159,7 +159,7 @@ def _read_diagnostics(run: Run, diagnostics: object) -> None:
     quoted = Log(run.budget)
     for item in Scanner(io.StringIO(diagnostics).read):
         if isinstance(item, Document):
-            Iperf3Json(quoted).read(mapping(item.value))
+            Iperf3Json(quoted).read(item.value)
     for original in quoted.runs:
         if original.streams.keys() == run.streams.keys() and all(
             original.streams[name].bytes == stream.bytes for name, stream in run.streams.items()
