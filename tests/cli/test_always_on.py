@@ -2,7 +2,9 @@
 
 import configparser
 import json
+import os
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -13,6 +15,7 @@ import pytest
 
 from tcpdiag.cli.main import build_parser
 from tcpdiag.formats import load
+from tcpdiag.formats.histories import one_history
 from tests.cli.support import (
     PATIENCE_S,
     RECEIVER,
@@ -119,32 +122,38 @@ def test_two_at_once_both_see_everything_but_never_share_a_folder(start, path, t
 
 
 @pytest.mark.kernel
-def test_a_full_disk_deletes_nothing_and_recording_goes_on_with_exact_totals(
+def test_every_recorder_outlives_the_loss_of_its_file_and_of_its_streams(
     start, path, processes, tmp_path
 ):
-    (disk := tmp_path / "disk").mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=256k", "tmpfs", disk], check=True)
-    processes.callback(subprocess.run, ["umount", "--lazy", disk], check=True)
-    folder = disk / "history"
-    recorder = start(folder, "--rotate-time", 1)
+    """All at once, since each takes seconds."""
+    cut, removed, unheard, folder = (tmp_path / name for name in ("cut", "rm", "unheard", "kept"))
+    recorders = [
+        start(cut),
+        processes.capture(tmp_path, "watch", "--netns", path.near, "-o", removed),
+        start(unheard, preexec_fn=lambda: os.closerange(0, 3)),
+        start(folder, "--keep-files", 2),
+    ]
     connection = Connection(path)
     connection.deliver(300_000)
-    wait_for(lambda: acked(folder))
-    with pytest.raises(OSError, match="No space"):
-        (disk / "filler").write_bytes(bytes(1 << 20))
-    assert "is full" in recorder.stderr.readline()
-    written = {file: file.read_bytes() for file in folder.glob("*.rec")}
-    assert not recorded(folder).damaged
-
+    outputs = (cut, removed, unheard, folder)
+    wait_for(lambda: all(acked(output) == [300_000] for output in outputs))
+    shutil.copy(cut, copy := tmp_path / "cut.1")
+    os.truncate(cut, 0)
+    removed.unlink()
+    unheard.unlink()
+    recorders[3].stderr.close()
+    shutil.rmtree(folder)
     connection.deliver(200_000)
     connection.close()
-    time.sleep(2)  # the gap itself; by its nature nothing shows it while it lasts
-    (disk / "filler").unlink()
-    assert "has room again" in recorder.stderr.readline()
-    assert "the disk was full" in finish(recorder)
-    assert all(file.read_bytes().startswith(data) for file, data in written.items())
-    assert (acked(folder), reasons(folder)) == ([500_000], ["disk-full"])
-    assert not recorded(folder).damaged
+    assert "was truncated; recording goes on" in recorders[0].stderr.readline()
+    assert "was deleted; recording goes on" in recorders[1].stderr.readline()
+    recorders[0].stdout.close()
+    for recorder in recorders:
+        recorder.terminate()
+    assert [recorder.wait(PATIENCE_S) for recorder in recorders] == [0] * 4
+    assert [(acked(each), recorded(each).damaged) for each in outputs] == [([200_000], False)] * 4
+    assert "500 KB delivered" in recorders[1].stdout.read()
+    assert load(one_history([str(copy), str(cut)])).flows[0].samples.total("acked_bytes") == 500_000
 
 
 @pytest.mark.kernel

@@ -12,18 +12,18 @@ import pytest
 
 from tcpdiag.cli import skipped, spool
 from tcpdiag.cli.bounds import Bounds
-from tcpdiag.cli.history import MARK, HistoryFolder
+from tcpdiag.cli.history import HistoryFolder
 from tcpdiag.cli.main import main
 from tcpdiag.cli.output import Output
 from tcpdiag.cli.recorder import Recorder
 from tcpdiag.formats import load
+from tcpdiag.formats.recording.parts import MARK
 from tcpdiag.model.batch import Batch
 from tcpdiag.model.errors import InputError
-from tests.cli.support import wait_for
 from tests.model.batches import HEADER, facts, raw, steady
 
 
-def record(folder, batches, file_bytes=1e9, file_s=None, kept_bytes=None, kept_files=None):
+def record(folder, batches, file_bytes=None, file_s=None, kept_bytes=None, kept_files=None):
     bounds = Bounds(file_bytes, file_s, kept_bytes, kept_files)
     header = replace(HEADER, started_at=time.time())
     with HistoryFolder(str(folder), bounds) as history, Recorder(history, header) as recorder:
@@ -79,22 +79,6 @@ def test_a_copy_taken_early_does_not_hide_the_rest_of_its_file(tmp_path):
     (tmp_path / "copy.rec").write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     trace = load(str(tmp_path))
     assert (trace.flows[0].samples.last("acked_bytes"), trace.warnings) == (9_900_000, [])
-
-
-def test_when_the_file_being_written_is_deleted_another_begins(tmp_path):
-    header = replace(HEADER, started_at=time.time())
-    with HistoryFolder(str(tmp_path), Bounds(1e9, None, None, 2)) as history:
-        with Recorder(history, header) as recorder:
-            next(tmp_path.glob("*.rec")).unlink()
-            with pytest.raises(InputError, match="no longer in"):
-                history.newest(10**9)
-            for batch in steady(5, 1):
-                recorder(batch)
-                wait_for(lambda: history.deleted_name)
-        (path,), is_all = history.newest(10**9)
-    assert (numbers([Path(path)]), is_all) == ([2], False)
-    trace = load(path)
-    assert (trace.flows[0].samples.total("acked_bytes"), trace.warnings) == (4_000_000, [])
 
 
 @pytest.mark.kernel

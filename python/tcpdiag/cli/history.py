@@ -4,155 +4,190 @@ from __future__ import annotations
 
 import errno
 import os
-import re
 import stat
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from tcpdiag.cli.bounds import Bounds
-from tcpdiag.cli.caller import hand_over, rights_to_write
+from tcpdiag.cli.caller import hand_over
+from tcpdiag.cli.claimed_folder import ClaimedFolder
+from tcpdiag.cli.displacement import Displacement, displacement_of, names_to_go_on_under
 from tcpdiag.cli.output import PRIVATE, cannot_write, lock, tell
+from tcpdiag.cli.reserve import Reserve
+from tcpdiag.cli.retention import KeptFile, Orders, Retention
 from tcpdiag.cli.spool import DiskFullError
-from tcpdiag.formats.recording.parts import HISTORY_ID, PART_NAME
+from tcpdiag.formats.recording.parts import PART_NAME
 from tcpdiag.model.errors import InputError
+from tcpdiag.model.units import counted, format_bytes
 
-# Holds the history's ID, which is in the name of each of its files, and the recorder's lock. The
-# latest file's number follows the ID, so that none is used again after files were moved away.
-MARK = ".tcpdiag-history"
-_PRIVATE_FOLDER = 0o700
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+_STAT_BLOCK_BYTES = 512
 
 
 class HistoryFolder:
     """A context manager. It is claimed now, and one that was never written to is removed again."""
 
-    def __init__(self, path: str, bounds: Bounds) -> None:
-        self.path, self.bounds = path, bounds
-        self._name: str | None = None
+    def __init__(self, path: str, told: Bounds) -> None:
+        self._name: str | None = None  # of the file being written
         self._file: int | None = None
-        self._is_full = False
-        self.deleted_name: str | None = None  # somebody removed it while it was being written
-        self._undo = ExitStack()
-        with ExitStack() as stack:
-            stack.enter_context(self._undo)
-            try:
-                with rights_to_write(path):
-                    last_number = self._claim(stack)
-            except OSError as error:
-                raise cannot_write(path, error) from None
-            self._sizes = self._own_files()
-            self._opened = stack.pop_all()
-        self.first_number = max([last_number, *map(self._number, self._sizes)]) + 1
+        self._size = 0
+        self._lost: Displacement | None = None  # what became of that file, if it is gone
+        self._reserve = Reserve()
+        self._is_full = self._has_given_way = self._freed_in_vain = False
+        try:
+            self._folder = folder = ClaimedFolder(path)
+        except OSError as error:
+            raise cannot_write(path, error) from None
+        self._first = folder.path, folder.place
+        self.history = folder.history
+        try:
+            self._older = self._own_files()
+            newest = max((file.number for file in self._older), default=0)
+            self.retention = Retention(told, folder.orders or Orders(Bounds(), newest))
+        except BaseException:
+            folder.close()
+            raise
+        self.first_number = max(folder.last_number, newest) + 1
+        if explanation := self.retention.explanation(self._older):
+            tell(f"{path} {explanation}")
 
-    def _claim(self, stack: ExitStack) -> int:
-        """Returns the number in the mark."""
-        folder = Path(self.path)
-        if os.path.lexists(folder) and not folder.is_dir():
-            raise InputError(f"{folder} is a file; a history needs -o to name a folder")
-        is_new = not folder.exists()
-        folder.mkdir(_PRIVATE_FOLDER, exist_ok=True)
-        self._folder = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-        stack.callback(os.close, self._folder)
-        # Later files are made through the descriptor, without the caller's rights being assumed.
-        if not os.access(".", os.W_OK | os.X_OK, dir_fd=self._folder, effective_ids=True):
-            raise OSError(errno.EACCES, os.strerror(errno.EACCES))
-        self._owner = os.geteuid(), os.getegid()
-        flags = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
-        self._mark = mark = os.open(MARK, flags, PRIVATE, dir_fd=self._folder)
-        stack.callback(os.close, mark)
-        lock(mark, self.path)
-        if is_new:
-            hand_over(self._folder, self.path)
-            self._undo.callback(self._unmake, folder.rmdir)
-        found = os.fstat(mark)
-        is_plain = stat.S_ISREG(found.st_mode) and found.st_nlink == 1
-        if is_plain and not found.st_size:
-            self._undo.callback(self._unmake, (folder / MARK).unlink)
-            os.write(mark, f"{os.urandom(4).hex()} 0\n".encode())
-            hand_over(mark, str(folder / MARK))
-        text = os.pread(mark, 64, 0).decode(errors="replace") if is_plain else ""
-        if not (match := re.fullmatch(rf"({HISTORY_ID}) ([0-9]{{1,17}})\n", text)):
-            raise InputError(f"{folder / MARK} is damaged; remove it to begin a new history there")
-        self.history = match[1]
-        return int(match[2])
+    @property
+    def path(self) -> str:
+        return self._folder.path
 
-    def _unmake(self, remove: Callable[[], None]) -> None:
-        with suppress(OSError), rights_to_write(self.path):
-            remove()
+    @property
+    def file_bytes(self) -> float:
+        return min(self.retention.file_bytes, self._reserve.file_bytes)
 
     def __enter__(self) -> HistoryFolder:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self._opened, self._undo:
+        try:
             self._close_file()
+        finally:
+            self._folder.close()
 
     def append(self, name: str, data: bytes) -> None:
         """All of `data` or none. A new name ends the file before it."""
         try:
-            if self._file is not None and not os.fstat(self._file).st_nlink:
-                self._close_file()  # which frees its space
-                self.deleted_name = self._name
-            if name == self.deleted_name:
-                return
             if name != self._name:
                 self._close_file()
-                self._sizes = self._own_files()
-            self._make_room(name, len(data))
-            self._write(name, data)
+                self._size, self._lost = 0, None
+                self._older = self._own_files()
+            elif self._displaced_file() not in (None, Displacement.MOVED):
+                return
+            self._make_room(len(data))
+            self._write_or_give_way(name, data)
+        except FileNotFoundError:  # the folder went just now
+            self._name, self._lost = name, Displacement.DELETED
+            return
         except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            if error.errno not in _NO_ROOM:
                 raise cannot_write(self.path, error) from None
             if not self._is_full and self._name:
-                tell(
-                    f"{self.path} is full. Nothing is deleted for that, and recording goes on "
-                    "once there is room; free some space, or lower --keep-size"
-                )
+                tell(f"{self.path} is full, and recording goes on once there is room; free some")
             self._is_full = True
             raise DiskFullError(str(cannot_write(self.path, error))) from None
         if self._is_full:
             tell(f"{self.path} has room again, and recording goes on")
-        self._is_full = False
-        self._undo.pop_all()
+        self._is_full = self._freed_in_vain = False
+
+    def displaced(self) -> tuple[str, Displacement] | None:
+        """What was taken from under the recorder, and how."""
+        of_file, of_folder = self._displaced_file(), self._folder.displaced()
+        if of_file and not (of_folder and of_folder[0] == self.path):
+            return str(Path(self.path, self._name or "")), of_file
+        return of_folder
+
+    def reopen(self) -> tuple[str, Callable[[], None]]:
+        """Claims the folder anew. Returns its name, and the call that sends later files there."""
+        path, place = self._first
+        for each in names_to_go_on_under(place):
+            try:
+                with suppress(InputError):
+                    folder = ClaimedFolder(str(each), self._folder)
+                    break
+            except OSError as error:
+                raise cannot_write(path, error) from None
+        folder.path = path if each == place else folder.path
+        return folder.path, partial(self._move_to, folder)
+
+    def _move_to(self, folder: ClaimedFolder) -> None:
+        self._close_file()
+        before, self._folder = self._folder, folder
+        before.close()
 
     def newest(self, most_bytes: int) -> tuple[list[str], bool]:
         """The paths of this run's latest files, and whether they are all that it wrote."""
-        names: list[str] = []
-        for name, size in reversed(self._own_files().items()):
-            most_bytes -= size
-            if (names and most_bytes < 0) or self._number(name) < self.first_number:
+        files: list[KeptFile] = []
+        for file in reversed(self._own_files()):
+            most_bytes -= file.size
+            if (files and most_bytes < 0) or file.number < self.first_number:
                 break
-            names.insert(0, name)
-        if not names:
+            files.insert(0, file)
+        if not files:
             raise InputError(
                 f"this run's files are no longer in {self.path}; if they were moved, give them "
                 "to `tcpdiag report`"
             )
-        is_all = self._number(names[0]) == self.first_number
-        return [str(Path(self.path, name)) for name in names], is_all
+        is_all = files[0].number == self.first_number
+        return [str(self._folder.place / file.name) for file in files], is_all
+
+    def _displaced_file(self) -> Displacement | None:
+        if self._file is None or self._name is None:
+            return self._lost
+        folder = self._folder.descriptor
+        what = displacement_of(self._file, self._name, self._size, folder)
+        if what not in (None, Displacement.MOVED):
+            self._lost = what
+            with suppress(OSError):
+                if not displacement_of(self._file, self._name, 0, folder):
+                    os.unlink(self._name, dir_fd=folder)  # an empty file is no recording
+            with suppress(OSError):
+                self._close_file()  # which frees its space
+        return what
+
+    def _write_or_give_way(self, name: str, data: bytes) -> None:
+        """A quota, or a program that was quicker, leaves no room whatever the reserve."""
+        disk_bytes = self._growth(len(data))
+        try:
+            self._write(name, data)
+        except OSError as error:
+            if error.errno not in _NO_ROOM or self._freed_in_vain or not self._older:
+                raise
+            self._freed_in_vain = True  # unless this helps: under a snapshot, no deletion would
+            freed_bytes = 0
+            while self._older and freed_bytes <= disk_bytes:
+                freed_bytes += self._give_way()
+            self._write(name, data)
+        self._reserve.note_written(disk_bytes)
 
     def _write(self, name: str, data: bytes) -> None:
+        folder = self._folder
         if self._file is None:
             flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND
-            self._file = os.open(name, flags, PRIVATE, dir_fd=self._folder)
-            self._sizes[name] = 0
+            self._file = os.open(name, flags, PRIVATE, dir_fd=folder.descriptor)
+            lock(self._file, name)
             with suppress(OSError):  # some file systems know no owners
-                os.fchown(self._file, *self._owner)
-            hand_over(self._file, str(Path(self.path, name)))
+                os.fchown(self._file, *folder.owner)
+            hand_over(self._file, str(folder.place / name))
         try:
             rest = memoryview(data)
             while rest:
                 rest = rest[os.write(self._file, rest) :]
             if name != self._name:
-                os.pwrite(self._mark, f"{self.history} {self._number(name)}\n".encode(), 0)
+                folder.note(self._number(name), self.retention.orders)
         except OSError:
-            os.ftruncate(self._file, self._sizes[name])
-            if not self._sizes[name]:
+            os.ftruncate(self._file, self._size)
+            if not self._size:
                 self._close_file()
-                self._delete(name)
+                os.unlink(name, dir_fd=folder.descriptor)
             raise
         self._name = name
-        self._sizes[name] += len(data)
+        self._size += len(data)
 
     def _close_file(self) -> None:
         file, self._file = self._file, None
@@ -162,33 +197,56 @@ class HistoryFolder:
             finally:
                 os.close(file)
 
-    def _make_room(self, name: str, size: int) -> None:
-        most_bytes, most_files = self.bounds.kept_bytes, self.bounds.kept_files
-        older = [each for each in self._sizes if each != name]
-        # The newest whole file stays, even where a file's last batch has made it too large.
-        while len(older) > 1 and (
-            (most_files and len(older) >= most_files)
-            or (most_bytes and sum(self._sizes.values()) + size > most_bytes)
-        ):
-            self._delete(older.pop(0))
+    def _make_room(self, size: int) -> None:
+        expired = list(self.retention.expired(self._older, self._size + size))
+        for file in expired:
+            self._delete(file)
+        if expired and self._name is None and self.retention.is_changed:
+            tell(
+                f"deleted the oldest {counted(len(expired), 'file')} of {self.path} "
+                f"({format_bytes(sum(file.size for file in expired))}), to fit the limits given"
+            )
+        held_bytes = self._size + sum(file.disk_bytes for file in self._older)
+        self._reserve.measure(self._folder.descriptor, held_bytes)
+        while len(self._older) > 1 and self._reserve.wants_room_for(self._growth(size)):
+            self._give_way()
 
-    def _delete(self, name: str) -> None:
+    def _growth(self, size: int) -> int:
+        return self._reserve.on_disk(self._size + size) - self._reserve.on_disk(self._size)
+
+    def _give_way(self) -> int:
+        if not self._has_given_way:
+            self._has_given_way = True
+            tell(
+                f"the disk of {self.path} is nearly full, so its oldest files are deleted to keep "
+                f"{format_bytes(self._reserve.size_bytes)} free; free some space to keep more"
+            )
+        return self._delete(self._older[0])
+
+    def _delete(self, file: KeptFile) -> int:
+        """Returns the space that it took."""
         with suppress(FileNotFoundError):
-            os.unlink(name, dir_fd=self._folder)
-        del self._sizes[name]
+            os.unlink(file.name, dir_fd=self._folder.descriptor)
+        self._older.remove(file)
+        disk_bytes = self._reserve.on_disk(max(file.disk_bytes, 1))
+        self._reserve.note_deleted(disk_bytes)
+        return disk_bytes
 
     def _number(self, name: str) -> int:
         """0 for a name that is not of this history."""
         match = PART_NAME.fullmatch(name)
         return int(match[2]) if match and match[1] == self.history else 0
 
-    def _own_files(self) -> dict[str, int]:
-        """Their sizes, the oldest first."""
-        sizes = {}
-        names = os.listdir(self._folder)  # noqa: PTH208 (a descriptor)
+    def _own_files(self) -> list[KeptFile]:
+        """The oldest first."""
+        files = []
+        folder = self._folder.descriptor
+        names = os.listdir(folder)  # noqa: PTH208 (a descriptor)
         for name in sorted(filter(self._number, names), key=self._number):
             with suppress(FileNotFoundError):
-                found = os.stat(name, dir_fd=self._folder, follow_symlinks=False)
+                found = os.stat(name, dir_fd=folder, follow_symlinks=False)
                 if stat.S_ISREG(found.st_mode):
-                    sizes[name] = found.st_size
-        return sizes
+                    disk_bytes = found.st_blocks * _STAT_BLOCK_BYTES
+                    number = self._number(name)
+                    files.append(KeptFile(name, number, found.st_size, disk_bytes, found.st_mtime))
+        return files

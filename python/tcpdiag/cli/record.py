@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tcpdiag.cli.bounds import add_history_options, bounds_of
+from tcpdiag.cli.bounds import Bounds, add_history_options, bounds_of
+from tcpdiag.cli.clashes import is_stderr_stdout
 from tcpdiag.cli.filters import live_filters
 from tcpdiag.cli.metrics import add_metrics_option, serving_metrics
 from tcpdiag.cli.options import Subparsers, add_capture_options, add_session_options
@@ -71,6 +73,9 @@ def record(args: Namespace) -> int:
             sinks = [sink for sink in (recorder, memory, metrics) if sink is not None]
             drain(capture, sinks, stop.requested, args.duration)
 
+        if to_stdout and is_stderr_stdout():  # the report would end up in the recording
+            return 0
+
         from tcpdiag.cli.printing import print_text
         from tcpdiag.diagnosis import diagnose
 
@@ -80,28 +85,44 @@ def record(args: Namespace) -> int:
 
 
 def _claim(args: Namespace) -> Output | HistoryFolder:
-    if bounds := bounds_of(args):
+    bounds = bounds_of(args)
+    if not bounds and args.output not in ("", "-") and os.path.isdir(args.output):  # noqa: PTH112
+        from tcpdiag.formats.recording.parts import MARK
+
+        if not os.path.lexists(Path(args.output, MARK)):
+            raise InputError(
+                f"{args.output} is a folder; name a file in it, or add --keep-size for a history"
+            )
+        bounds = Bounds()
+    if bounds:
         from tcpdiag.cli.history import HistoryFolder
 
         return HistoryFolder(args.output, bounds)
-    if args.output != "-" and Path(args.output).is_dir():
-        raise InputError(
-            f"{args.output} is a folder; name a file in it, or add --keep-size for a history"
-        )
     return Output(args.output, args.force)
 
 
 def _read_back(output: Output | HistoryFolder) -> Trace:
     from tcpdiag.formats import load
     from tcpdiag.formats.histories import one_history
-    from tcpdiag.formats.recording import read_recording
 
-    if isinstance(output, Output):  # by its descriptor, since it may have been renamed
-        with Path(f"/proc/self/fd/{output.fileno()}").open("rb") as file:
-            return read_recording(file)
+    if isinstance(output, Output):
+        paths = [path for path, was in output.earlier if _is_still_there(path, was)]
+        if len(paths) < len(output.earlier):
+            tell("this report lacks what was recorded in the files that were taken away")
+        # By its descriptor, since it may have been renamed in the last moment.
+        return load(one_history([*paths, f"/proc/self/fd/{output.fileno()}"]))
     paths, is_all = output.newest(_MOST_READ_BACK_BYTES)
     if not is_all:
         tell(
             f"this report is of the newest files; `tcpdiag report {output.path}` reads all it keeps"
         )
     return load(one_history(paths))
+
+
+def _is_still_there(path: str, was: os.stat_result) -> bool:
+    """Its inode may have gone to another file since."""
+    try:
+        found = os.stat(path)  # noqa: PTH116 (Path takes "" for the current folder)
+    except OSError:
+        return False
+    return os.path.samestat(found, was) and found.st_mtime_ns == was.st_mtime_ns

@@ -4,25 +4,34 @@ import io
 import math
 import time
 from collections.abc import Callable
+from concurrent.futures import Future, wait
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from tcpdiag.cli.displacement import Displacement
 from tcpdiag.cli.history import HistoryFolder
-from tcpdiag.cli.output import Output, cannot_write
+from tcpdiag.cli.output import Output, cannot_write, tell
 from tcpdiag.cli.skipped import Skipped
 from tcpdiag.cli.spool import Spool
 from tcpdiag.formats.recording import RecordingWriter
 from tcpdiag.formats.recording.parts import Part
 from tcpdiag.model.batch import Batch, CaptureHeader
+from tcpdiag.model.errors import InputError
 
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+_LOOK_PATIENCE_S, _LAST_LOOK_PATIENCE_S = 0.02, 1.0
+_MOST_NOTICES = 10
+# Then the recorder ends, so that whatever started it can make its folder again.
+_LONGEST_WITHOUT_FILE_S = 60.0
 
 
 class Recorder:
-    """A context manager. It never waits for its output until it is left."""
+    """A context manager. Until it is left, a stalled output holds it up only for a moment."""
 
     def __init__(self, output: Output | HistoryFolder, header: CaptureHeader) -> None:
+        self._output, self._header = output, header
+        self.notices: list[str] = []
         self._encoded = io.BytesIO()
         self._rotation = part = None
         if isinstance(output, HistoryFolder):
@@ -36,18 +45,20 @@ class Recorder:
         self._store(self._take())  # at once, so that a start that can't write fails
         self._spool = Spool()
         self._skipped: Skipped | None = None
+        self._look: Future[tuple[str, Displacement] | None] | None = None
+        self._held: list[Batch] = []
+        self._no_file: InputError | None = None
         self._dropped_flows = 0
         self._time_s = 0.0
+        self._has_batch = False  # whether the present file has one
         self._intact = True
 
     def __call__(self, batch: Batch) -> None:
         self._intact = False
-        if obstacle := self._spool.obstacle():
-            self._skipped = self._skipped or Skipped(obstacle, self._time_s)
-            self._skipped.add(batch)
-        else:
-            self._write_skipped()
-            self._write(batch)
+        self._held.append(batch)
+        obstacle = self._spool.obstacle() or self._follow(_LOOK_PATIENCE_S)
+        # A batch that is encoded for a file which has gone is lost, so the last awaits its look.
+        self._pass_on(obstacle, len(self._held) - (self._look is not None and not obstacle))
         self._intact = True
 
     def __enter__(self) -> "Recorder":
@@ -55,10 +66,72 @@ class Recorder:
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if self._intact and kind is not KeyboardInterrupt:
+            if self._look:
+                wait([self._look], _LAST_LOOK_PATIENCE_S)
+            obstacle = self._spool.obstacle() or self._follow(_LAST_LOOK_PATIENCE_S)
+            self._pass_on(obstacle, len(self._held))
             self._write_skipped()
             self._writer.close()
             self._send()
             self._spool.close()
+            if self._no_file:
+                raise self._no_file
+
+    def _pass_on(self, obstacle: str | None, count: int) -> None:
+        batches, self._held = self._held[:count], self._held[count:]
+        for batch in batches:
+            if obstacle:
+                self._skipped = self._skipped or Skipped(obstacle, self._time_s)
+                self._skipped.add(batch)
+            else:
+                self._write_skipped()
+                self._write(batch)
+            if self._no_file and batch.time_s - self._time_s > _LONGEST_WITHOUT_FILE_S:
+                raise self._no_file
+
+    def _follow(self, patience_s: float) -> str | None:
+        """Goes on in another file if this one was taken away. If it can't, a gap's reason."""
+        self._heed_look()
+        if self._look is None:  # else the output has stalled, and is not waited for again
+            self._look = self._spool.ask(self._output.displaced)
+            wait([self._look], patience_s)
+            self._heed_look()
+        return "no-file" if self._no_file else None
+
+    def _heed_look(self) -> None:
+        if self._look and self._look.done():
+            displaced, self._look, self._no_file = self._look.result(), None, None
+            if displaced:
+                self._reopen(*displaced)
+
+    def _reopen(self, name: str, what: Displacement) -> None:
+        try:
+            # Not in the spool's thread: the sudo caller's rights would hold for the capture too.
+            path, switch = self._output.reopen()
+        except InputError as error:
+            notice = f"{name} {what.value}, and tcpdiag {error}. It keeps trying"
+            if notice not in self.notices[-1:]:
+                self._tell(notice)
+            self._no_file = None if what is Displacement.MOVED else error  # that one still serves
+        else:
+            self._begin_next_file(switch)
+            self._tell(f"{name} {what.value}; recording goes on in {path}")
+
+    def _tell(self, notice: str) -> None:
+        self.notices = [*self.notices[-_MOST_NOTICES + 1 :], notice]
+        tell(notice)
+
+    def _begin_next_file(self, switch: Callable[[], None] = lambda: None) -> None:
+        self._writer.close()
+        self._send()
+        self._spool.put(switch, 0)
+        self._has_batch = False
+        if self._rotation:
+            started_at = self._rotation.started_at()
+            self._store = self._rotation.store(self._writer.begin_next_part(started_at), started_at)
+        else:
+            self._writer.begin_next_part(self._header.started_at)
+        self._send()
 
     def _write_skipped(self) -> None:
         skipped, self._skipped = self._skipped, None
@@ -67,11 +140,9 @@ class Recorder:
             self._write(skipped.batch())
 
     def _write(self, batch: Batch) -> None:
-        if self._rotation and self._rotation.is_due(batch, self._time_s):
-            self._writer.close()
-            self._send()
-            started_at = self._rotation.started_at()
-            self._store = self._rotation.store(self._writer.begin_next_part(started_at), started_at)
+        if self._rotation and self._rotation.is_due(batch, self._time_s, self._has_batch):
+            self._begin_next_file()
+        self._has_batch = True
         self._writer.write(replace(batch, lost_events=batch.lost_events + self._dropped_flows))
         self._time_s = batch.time_s
         self._send()
@@ -104,7 +175,6 @@ class _Rotation:
         self.first = Part(folder.history, folder.first_number, boot, round(epoch_s, 6))
         self.file_bytes = 0
         self._period = 0.0
-        self._name = ""
 
     def started_at(self) -> float:
         """By the clock as it now stands."""
@@ -112,17 +182,12 @@ class _Rotation:
 
     def store(self, part: Part, started_at: float) -> Callable[[bytes], None]:
         self.file_bytes = 0
-        self._name = part.file_name(started_at + part.from_s)
-        return partial(self._folder.append, self._name)
+        return partial(self._folder.append, part.file_name(started_at + part.from_s))
 
-    def is_due(self, batch: Batch, written_s: float) -> bool:
+    def is_due(self, batch: Batch, written_s: float, has_batch: bool) -> bool:
         """Whether the batch should begin a new file."""
-        bounds = self._folder.bounds
-        period_before, self._period = self._period, written_s // (bounds.file_s or math.inf)
-        return (
-            self.file_bytes >= bounds.file_bytes
-            or self._period > period_before
-            or self._name == self._folder.deleted_name
-            # So that the newest file, which dates a history, has the new time.
-            or any(gap.is_clock_step for gap in batch.gaps)
-        )
+        file_s = self._folder.retention.file_s or math.inf
+        period_before, self._period = self._period, written_s // file_s
+        is_over = self.file_bytes >= self._folder.file_bytes or self._period > period_before
+        # So that the newest file, which dates a history, has the new time.
+        return (is_over and has_batch) or any(gap.is_clock_step for gap in batch.gaps)

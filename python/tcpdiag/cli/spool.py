@@ -3,12 +3,16 @@
 import threading
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TypeVar
 
 from tcpdiag.model.errors import InputError
 
 # A second of every ACK at the highest rate, or most of an hour of 64 flows.
 MOST_WAITING_BYTES = 32 << 20
 _RETRY_S = 0.5
+
+_Answer = TypeVar("_Answer")
 
 
 class DiskFullError(InputError):
@@ -39,6 +43,12 @@ class Spool:
             self._waiting.append((write, size))
             self._waiting_bytes += size
             self._changed.notify()
+
+    def ask(self, question: Callable[[], _Answer]) -> Future[_Answer]:
+        """Answered after the writes so far, and never if one of them fails."""
+        answer: Future[_Answer] = Future()
+        self.put(lambda: answer.set_result(question()), 0)
+        return answer
 
     def close(self) -> None:
         """Waits for the writes. A full disk gets one more try."""

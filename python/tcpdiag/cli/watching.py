@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 
 from tcpdiag.capture.session import Capture
 from tcpdiag.cli.collecting import Memory, Sink, drain
-from tcpdiag.cli.output import Output
+from tcpdiag.cli.output import Output, tell
 from tcpdiag.cli.recorder import Recorder
 from tcpdiag.model.batch import Batch, CaptureHeader
 from tcpdiag.model.filters import Filters
@@ -65,8 +65,8 @@ def watch(
         sinks: list[Sink] = [memory, announce]
         if meter := stack.enter_context(metrics(capture.header) if metrics else nullcontext()):
             sinks.append(meter)
-        if output:
-            sinks.insert(0, stack.enter_context(Recorder(output, capture.header)))
+        if recorder := output and stack.enter_context(Recorder(output, capture.header)):
+            sinks.insert(0, recorder)
         on_ready()
         capturing = stack.pop_all()
 
@@ -89,6 +89,9 @@ def watch(
                     news.clear()
                     view.update(live.update(memory.trace()))
                 view.tick()
+        if recorder and not as_json and sys.stdout.isatty() and sys.stderr.isatty():
+            for notice in recorder.notices:  # the live screen has taken them with it
+                tell(notice)
         draining.result()
     del live, view  # they hold a report's worth of memory
     return diagnose([memory.trace()], expect_bps)

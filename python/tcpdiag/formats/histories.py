@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from tcpdiag.formats.recording import RecordingReader, is_recording
+from tcpdiag.formats.recording import RecordingReader
+from tcpdiag.formats.recording.headless import content_of
 from tcpdiag.formats.recording.joined import JoinedReader, PartFile
-from tcpdiag.formats.recording.parts import PART_NAME
+from tcpdiag.formats.recording.parts import PART_NAME, Part
 from tcpdiag.formats.recording.traces import trace_of
-from tcpdiag.formats.streams import Content, blocks_of, decompressed
+from tcpdiag.formats.streams import Content, blocks_of
 from tcpdiag.model.errors import InputError
 from tcpdiag.model.history import Span
 from tcpdiag.model.trace import Trace
@@ -47,12 +48,13 @@ def joined_histories(paths: Sequence[str]) -> list[str | History]:
     found: dict[str | int, str | dict[int, PartFile]] = {}
     names: dict[str, list[str]] = {}
     unreadable: dict[str, list[str]] = {}
-    for index, path in enumerate(paths):
-        if is_folder(path):
-            files, problems = _in_folder(path)
-        else:
-            files, problems = _named(path) if len(paths) > 1 else [], []
-        if not files:
+    listed = [
+        _in_folder(path) if is_folder(path) else (_named(path) if len(paths) > 1 else [], [])
+        for path in paths
+    ]
+    histories = {file.part.history for files, _ in listed for file in files if _is_part(file)}
+    for index, (path, (recordings, problems)) in enumerate(zip(paths, listed, strict=True)):
+        if not (files := [file for file in recordings if file.part.history in histories]):
             found[index] = path
         for file in files:
             numbered = found.setdefault(file.part.history, {})
@@ -82,6 +84,11 @@ def one_history(paths: Sequence[str]) -> str | History:
     return first
 
 
+def _is_part(file: PartFile) -> bool:
+    """A single recording is one only beside a file that carries it on."""
+    return file.part != Part.implied_by(file.header)
+
+
 def _name(paths: list[str]) -> str:
     return paths[0] if len(paths) == 1 else f"{paths[0]} and {len(paths) - 1} more"
 
@@ -109,7 +116,7 @@ def _in_folder(folder: str) -> tuple[list[PartFile], list[str]]:
                 raise
             if is_ours:
                 problems.append(f"Left out {str(error).replace(str(path), path.name)}")
-    if not files:
+    if not any(map(_is_part, files)):
         raise InputError(
             f"{folder}: this is a directory, and holds no history from `tcpdiag record`; "
             "name a file in it"
@@ -119,9 +126,10 @@ def _in_folder(folder: str) -> tuple[list[PartFile], list[str]]:
 
 def _part_in(path: Path) -> list[PartFile]:
     with _opened(path) as reader:
-        if reader is None or reader.part is None:
+        if reader is None:
             return []
-        return [PartFile(reader.header, reader.part, partial(_opened, path))]
+        part = reader.part or Part.implied_by(reader.header)
+        return [PartFile(reader.header, part, partial(_opened, path))]
 
 
 @contextmanager
@@ -130,11 +138,11 @@ def _opened(path: Path) -> Iterator[RecordingReader | None]:
     try:
         with ExitStack() as stack:
             try:
-                stored = Content(blocks_of(stack.enter_context(path.open("rb"))))
+                file = stack.enter_context(path.open("rb"))
             except FileNotFoundError:
                 yield None
                 return
-            content = stored if is_recording(stored.head) else decompressed(stored)
+            content = content_of(Content(blocks_of(file)), file)
             yield RecordingReader(content.buffered()) if content.head else None
     except PermissionError as error:
         raise InputError(f"{path}: permission denied; read it as its owner") from error

@@ -15,6 +15,8 @@ _SENTENCES = {
     "missing-files": "Nothing was read for {length} from {at}: the files of that time are missing.",
     "disk-full": "Detail is missing for {length} from {at}: the disk was full.",
     "stalled-output": "Detail is missing for {length} from {at}: the disk or pipe had stalled.",
+    "no-file": "Detail is missing for {length} from {at}: the recording was taken away, and no "
+    "other could be made.",
     "paused": "Detail may be missing for {length} from {at}: tcpdiag was stopped or got no CPU.",
     "clock-forward": "The system clock was set forward by {length}, {at}. Durations and rates "
     "are not affected, but dates on one side of that moment are.",

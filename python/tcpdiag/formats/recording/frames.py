@@ -41,6 +41,20 @@ def is_recording(head: bytes) -> bool:
     return head.startswith(MAGIC) or head.startswith(MARKER, len(MAGIC))
 
 
+def find_frame(data: bytes) -> int | None:
+    """Where the first frame with an intact head begins."""
+    at = -1
+    while 0 <= (at := data.find(MARKER, at + 1)) <= len(data) - HEAD_BYTES:
+        if _is_head(data, at):
+            return at
+    return None
+
+
+def _is_head(data: bytes, at: int) -> bool:
+    (crc,) = _CRC.unpack_from(data, at + _HEAD.size)
+    return data.startswith(MARKER, at) and zlib.crc32(data[at : at + _HEAD.size]) == int(crc)
+
+
 def pack_frame(frame: Frame, version: int = VERSION) -> bytes:
     kind, number, payload = frame
     head = _HEAD.pack(MARKER, version, kind, number, len(payload), zlib.crc32(payload))
@@ -82,10 +96,8 @@ class FrameScanner:
         self.damaged |= self._at < len(self._buffer)
 
     def _take_frame(self) -> Frame | None:
-        marker, version, kind, number, length, crc = _HEAD.unpack_from(self._buffer, self._at)
-        (head_crc,) = _CRC.unpack_from(self._buffer, self._at + _HEAD.size)
-        head = self._buffer[self._at : self._at + _HEAD.size]
-        if marker == MARKER and zlib.crc32(head) == head_crc:
+        _, version, kind, number, length, crc = _HEAD.unpack_from(self._buffer, self._at)
+        if _is_head(self._buffer, self._at):
             if version > VERSION:
                 raise InputError(
                     f"recorded in format {version}, which is newer than this tcpdiag reads "

@@ -2,7 +2,10 @@
 
 import re
 import time
+import zlib
 from dataclasses import dataclass
+
+from tcpdiag.model.batch import CaptureHeader
 
 HISTORY_ID = "[0-9a-f]{8}"
 PART_NAME = re.compile(rf"tcpdiag-({HISTORY_ID})-([0-9]{{6,18}})-[0-9]{{8}}T[0-9]{{6}}Z\.rec")
@@ -21,6 +24,11 @@ class Part:
     from_s: float = 0.0  # this and the rest, when the file began
     lost_events: int = 0
     withheld_samples: int = 0
+
+    @classmethod
+    def implied_by(cls, header: CaptureHeader) -> "Part":
+        """Of a single recording, which gets a second part if it is taken from its recorder."""
+        return cls(f"{zlib.crc32(repr(float(header.started_at)).encode()):08x}", 1, "", 0.0)
 
     @property
     def capture(self) -> tuple[str, float]:

@@ -26,6 +26,7 @@ from tcpdiag.model.history import Span
 _DETAIL_WORK = {"start": 400e6, "ending": 100e6, "span": 800e6}
 _MOST_HELD_BYTES = 64 << 20
 _MOST_HELD_FRAMES = 10_000
+_MOST_SORTED_FLOWS = 200_000
 
 
 class _Decoded(NamedTuple):
@@ -49,6 +50,9 @@ class RecordingReader:
         frames = iter(self._scanner)
         self.header, self.part, leading = self._find_header(frames)
         self._frames = chain(leading, frames)
+        self._is_headless = leading[0].number > 1  # frame 0 holds only the header
+        self._introduced: set[int] = set()
+        self._older: set[int] = set()
 
     @property
     def damaged(self) -> bool:
@@ -56,6 +60,8 @@ class RecordingReader:
 
     @property
     def warnings(self) -> list[str]:
+        if self._is_headless:
+            return ["The recording is damaged: its beginning is gone. Only the rest was read."]
         if self.damaged:
             return ["The recording is cut short or damaged. Only its intact parts were read."]
         if not self.ended:
@@ -101,7 +107,7 @@ class RecordingReader:
         if reason is None:
             self.summarised = True
             yield from self._decode_all([each for each in covered if each.kind != FrameKind.BATCH])
-            yield summary.contents.batch(summary.table)
+            yield self._batch(summary)
             return
         work_before = self._work
         is_whole = len(covered) == written_count
@@ -114,17 +120,22 @@ class RecordingReader:
         for batch in self._decode_all(covered):
             seen.update(batch.samples[["flow_id", "time_us"]].tolist())
             yield batch
-        batch = summary.contents.batch(summary.table)
+        batch = self._batch(summary)
         missing = [key not in seen for key in batch.samples[["flow_id", "time_us"]].tolist()]
         yield replace(batch, samples=batch.samples[missing], links=[], processes=[])
 
     def _find_header(
         self, frames: Iterator[Frame]
     ) -> tuple[CaptureHeader, Part | None, list[Frame]]:
+        leading: list[Frame] = []  # those before it may still name their flows
+        held_bytes = 0
         for frame in frames:
             decoded = self._decode(frame)
             if decoded and decoded.contents.header:
-                return decoded.contents.header, decoded.contents.part, [frame]
+                return decoded.contents.header, decoded.contents.part, [*leading, frame]
+            held_bytes += len(frame.payload)
+            if decoded and held_bytes <= _MOST_HELD_BYTES and len(leading) < _MOST_HELD_FRAMES:
+                leading.append(frame)
         raise InputError("the recording is cut short or damaged, and no part of it can be read.")
 
     def _decode_all(self, frames: list[Frame]) -> Iterator[Batch]:
@@ -136,7 +147,22 @@ class RecordingReader:
                 or (frame.kind in (FrameKind.FACTS, FrameKind.END) and self.damaged)
             )
             if wanted and (decoded := self._decode(frame)):
-                yield decoded.contents.batch(decoded.table)
+                yield self._batch(decoded, is_news=frame.kind == FrameKind.BATCH)
+
+    def _batch(self, decoded: _Decoded, is_news: bool = False) -> Batch:
+        """A flow that was not introduced in what is left of the file began before it."""
+        batch = decoded.contents.batch(decoded.table)
+        if not self._is_headless:
+            return batch
+        if len(self._introduced) + len(self._older) < _MOST_SORTED_FLOWS:
+            if is_news:
+                self._introduced.update(facts.id for facts in batch.flows)
+            self._older.update(set(batch.samples["flow_id"].tolist()) - self._introduced)
+        flows = [
+            replace(facts, joined_late=True) if facts.id in self._older else facts
+            for facts in batch.flows
+        ]
+        return replace(batch, flows=flows)
 
     def _decode(self, frame: Frame) -> _Decoded | None:
         self._work += work.PER_FRAME

@@ -53,7 +53,7 @@ class RecordingWriter:
         self._latest = Contents()
         self._summariser = Summariser()
         self._chain_length = 0
-        self._open = OpenFlows(keeps_rows=part is not None)
+        self._open = OpenFlows(keeps_rows=True)
         self._repeated_all_s = 0.0
         self._begin(header, part)
         self._flush()
@@ -80,9 +80,9 @@ class RecordingWriter:
             self._flush()
 
     def begin_next_part(self, started_at: float) -> Part:
-        """After `close`, goes on with the next file of a history, in the same stream."""
+        """After `close`, goes on with the next file, in the same stream."""
         assert self._closed
-        assert self._part
+        before = self._part or Part.implied_by(self._header)
         rows = self._open.rows().copy()
         # The file begins with each flow's last sample, so that the files' totals add up. That of
         # a flow which has been idle still holds, and is moved forward.
@@ -91,8 +91,8 @@ class RecordingWriter:
         from_us = int(rows["time_us"][rows["time_us"] >= earliest_us].min(initial=now_us))
         rows["time_us"] = np.maximum(rows["time_us"], from_us)
         part = replace(
-            self._part,
-            number=self._part.number + 1,
+            before,
+            number=before.number + 1,
             from_s=from_us / 1e6,
             lost_events=self._latest.lost_events,
             withheld_samples=self._latest.withheld_samples,
