@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tcpdiag import diagnosis, formats
-from tcpdiag.formats.full_resolution import SampleFile
-from tcpdiag.formats.histories import one_history
+from tcpdiag import diagnosis
+from tcpdiag.formats.dispatch import inputs_of
+from tcpdiag.formats.excerpts import Excerpt, Reading, excerpts
 from tcpdiag.model import mask as masking
 from tcpdiag.model import report as model
 from tcpdiag.model.errors import InputError
 from tcpdiag.model.errors import TcpdiagError as TcpdiagError
 from tcpdiag.model.filters import Filters
-from tcpdiag.model.select import select
+from tcpdiag.model.idle_rtt import LONGEST_RTT_S, SHORTEST_RTT_S, with_idle_rtt
 from tcpdiag.views import export
 from tcpdiag.views.json import render_json, report_to_dict
 
@@ -26,8 +26,9 @@ from tcpdiag.views.json import render_json, report_to_dict
 class Capture:
     """The flows of one file or history. `load` makes it."""
 
-    def __init__(self, file: SampleFile, name: str) -> None:
-        self._file = file
+    def __init__(self, reading: Reading, name: str) -> None:
+        self._reading = reading
+        self._parts = _excerpts([reading])
         self._name = name
 
     def __repr__(self) -> str:
@@ -46,8 +47,8 @@ class Capture:
             for name in names or export.COLUMNS
         }
         positions = {name: export.COLUMNS.index(name) for name in parts}
-        try:
-            for rows in export.table_rows(self._name, self._file.trace, self._file.pieces()):
+        for file in (part.file for part in self._parts):
+            for rows in export.table_rows(self._name, file.trace, file.pieces()):
                 facts = np.array(rows.facts, dtype=object)
                 numbers = np.hstack([rows.times, rows.measured])
                 for name, position in positions.items():
@@ -55,8 +56,6 @@ class Capture:
                         parts[name].append(facts[rows.flow_of_row, position])
                     else:
                         parts[name].append(numbers[:, position - len(export.FACTS)].copy())
-        except OSError as error:
-            raise InputError(f"{self._name} can no longer be read: {error.strerror}") from error
         return {name: np.concatenate(arrays) for name, arrays in parts.items()}
 
 
@@ -122,7 +121,7 @@ def load(
 ) -> Capture:
     """Open any file that `tcpdiag report` reads, or a span of it in seconds since it began.
 
-    A history is given as its folder, or as a list of its files.
+    A history is given as its folder or a list of its files, and a rotated pcap as a list.
     """
     paths = [path] if isinstance(path, str | os.PathLike) else list(path)
     if not paths:
@@ -134,19 +133,35 @@ def load(
     span = (from_s or 0.0, math.inf if to_s is None else to_s)
     if not 0 <= span[0] < span[1]:
         raise InputError("the span is empty; from_s must be 0 or more, and below to_s")
-    source = one_history([str(file) for file in files])
-    trace = formats.load(source, None if from_s is None and to_s is None else span)
-    trace = select(trace, Filters(), from_s, to_s)
-    return Capture(SampleFile(source, trace, span=span), os.fspath(paths[0]))
+    source, *others = inputs_of([str(file) for file in files])
+    if others:
+        raise InputError("not all of these files are one history or capture; load each by itself")
+    reading = Reading.of(source, None if from_s is None and to_s is None else span, Filters())
+    return Capture(reading, os.fspath(paths[0]))
+
+
+def _excerpts(readings: list[Reading]) -> list[Excerpt]:
+    return excerpts(readings, lambda number, _: readings[number].span, Filters())
 
 
 def diagnose(
-    capture: Capture, /, *others: Capture, expect_bps: float | None = None, mask: bool = False
+    capture: Capture,
+    /,
+    *others: Capture,
+    expect_bps: float | None = None,
+    rtt_ms: float | None = None,
+    mask: bool = False,
 ) -> Report:
-    """Name each transfer's cause. Captures from the two ends of a transfer are joined."""
+    """Name each transfer's cause. Captures from the two ends of a transfer are joined.
+
+    The span of the first such capture that has one then holds for them all, on its clock.
+    """
     if expect_bps is not None and not 0 < expect_bps < math.inf:
         raise InputError("expect_bps must be a rate above 0, in bits a second")
-    traces = [each._file.trace for each in (capture, *others)]
+    if rtt_ms is not None and not SHORTEST_RTT_S <= rtt_ms / 1000 <= LONGEST_RTT_S:
+        raise InputError("rtt_ms must be from 0.001 to 10000, in milliseconds")
+    parts = _excerpts([each._reading for each in (capture, *others)]) if others else capture._parts
+    traces = [with_idle_rtt(part.trace, rtt_ms and rtt_ms / 1000) for part in parts]
     whole = diagnosis.diagnose(masking.mask(traces) if mask else traces, expect_bps)
     transfers = tuple(map(_transfer, report_to_dict(whole)["transfers"]))
     warnings = tuple(whole.warnings)

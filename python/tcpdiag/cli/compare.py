@@ -3,7 +3,13 @@
 import sys
 from argparse import Namespace
 
-from tcpdiag.cli.inputs import add_input_options, load_traces, open_inputs
+from tcpdiag.cli.inputs import (
+    add_input_options,
+    add_rtt_option,
+    load_excerpts,
+    open_inputs,
+    prepared,
+)
 from tcpdiag.cli.options import Subparsers, add_expect_option, add_force_option, add_format_options
 from tcpdiag.cli.output import claim_page, tell
 
@@ -33,6 +39,7 @@ def add_parser(subparsers: Subparsers) -> None:
     )
     add_force_option(parser)
     add_expect_option(parser)
+    add_rtt_option(parser)
     add_input_options(parser)
     parser.set_defaults(handler=compare_files)
 
@@ -40,6 +47,7 @@ def add_parser(subparsers: Subparsers) -> None:
 def compare_files(args: Namespace) -> int:
     from tcpdiag.diagnosis import diagnose
     from tcpdiag.diagnosis.compare import compare
+    from tcpdiag.model.trace import Trace
     from tcpdiag.views.compare import render_comparison, render_comparison_json
     from tcpdiag.views.terminal import show
 
@@ -49,7 +57,11 @@ def compare_files(args: Namespace) -> int:
             inputs = args.files
         # Files are often named after their hosts.
         names = [f"file-{n}" if args.mask else str(each) for n, each in enumerate(inputs, 1)]
-        reports = [diagnose(traces, args.expect) for traces in load_traces(args, inputs)]
+        parts = load_excerpts(args, inputs)
+        by_input: list[list[Trace]] = [[] for _ in inputs]
+        for part, trace in zip(parts, prepared([p.file.trace for p in parts], args), strict=True):
+            by_input[part.number].append(trace)
+        reports = [diagnose(traces, args.expect) for traces in by_input]
         comparison = compare(list(zip(names, reports, strict=True)), args.by)
         if page:
             from tcpdiag.views.html.compare import render_comparison_html

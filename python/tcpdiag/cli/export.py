@@ -1,17 +1,14 @@
 """`tcpdiag export`: the samples, for other programs."""
 
-import math
 import os
 import shutil
 import sys
 from argparse import Namespace
 from contextlib import ExitStack
-from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
-from tcpdiag.cli.filters import portable_filters
-from tcpdiag.cli.inputs import add_input_options, check_stdin, load_traces, open_inputs, span_of
+from tcpdiag.cli.inputs import add_input_options, check_stdin, load_excerpts, open_inputs
 from tcpdiag.cli.options import Subparsers, add_force_option
 from tcpdiag.cli.output import Output, tell
 from tcpdiag.model.errors import InputError
@@ -51,7 +48,6 @@ def export(args: Namespace) -> int:
 
         return export_dataset(args)
 
-    from tcpdiag.formats.full_resolution import SampleFile
     from tcpdiag.model.gaps import describe_gaps
     from tcpdiag.model.mask import Mask
     from tcpdiag.views.export import parquet_writer, table_rows, write_csv
@@ -67,28 +63,21 @@ def export(args: Namespace) -> int:
         paths = [rereadable(name, stack) for name in args.files]
         try:
             inputs = open_inputs(paths)
-            loaded = load_traces(Namespace(**vars(args) | {"mask": False}), inputs)
+            parts = load_excerpts(args, inputs)
         except InputError as error:
             raise InputError(renamed(str(error), paths, args.files)) from None
 
-        traces = [trace for each in loaded for trace in each]
-        mask = Mask(traces) if args.mask else None
-        filters = replace(portable_filters(args), pids=tuple(args.pid))
-        if args.netns:  # 0 is no namespace's number, so it stands for none at all
-            found = {flow.facts.netns or 0 for trace in traces for flow in trace.flows}
-            filters = replace(filters, namespaces=(0, *found))
+        mask = Mask([part.file.trace for part in parts]) if args.mask else None
         tables = []
         names = dict(zip(paths, args.files, strict=True))
-        for number, trace in [(n, trace) for n, each in enumerate(loaded) for trace in each]:
-            path = inputs[number]
+        for part in parts:
+            path, trace = part.file.path, part.file.trace
             name = names.get(str(path), str(path))
-            name = f"file-{number + 1}" if mask else "stdin" if name == "-" else name
+            name = f"file-{part.number + 1}" if mask else "stdin" if name == "-" else name
             gaps = describe_gaps(trace.gaps, trace.started_at)
             for warning in (mask.trace(trace) if mask else trace).warnings + gaps:
                 tell(f"warning: {name}: {warning}")
-            span = span_of(name, args, trace.started_at) or (0.0, math.inf)
-            pieces = SampleFile(path, trace, filters, span).pieces()
-            tables.append(table_rows(name, trace, pieces, mask))
+            tables.append(table_rows(name, trace, part.file.pieces(), mask))
         write(chain(*tables), output.begin())
     return 0
 

@@ -11,12 +11,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tcpdiag.cli import values
+from tcpdiag.cli.check import rtt_s
 from tcpdiag.cli.filters import add_filter_options, describe_filters, portable_filters
 from tcpdiag.model.errors import InputError
 from tcpdiag.model.filters import Filters
 
 if TYPE_CHECKING:
     from tcpdiag.formats.dispatch import Input
+    from tcpdiag.formats.excerpts import Excerpt, Reading
+    from tcpdiag.model.history import Span
     from tcpdiag.model.trace import Trace
 
 
@@ -42,6 +45,15 @@ def add_input_options(parser: ArgumentParser) -> None:
     add_filter_options(parser)
 
 
+def add_rtt_option(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--rtt",
+        metavar="TIME",
+        type=rtt_s,
+        help="the idle path's RTT, as ping shows it, for a file that lacks it",
+    )
+
+
 def open_inputs(files: list[str]) -> list[Input]:
     """The files in their order, with the parts of one capture as one. `str` names each."""
     from tcpdiag.formats.dispatch import inputs_of
@@ -50,27 +62,34 @@ def open_inputs(files: list[str]) -> list[Input]:
     return inputs_of(files)
 
 
-def load_traces(args: Namespace, inputs: Sequence[Input] | None = None) -> list[list[Trace]]:
-    """The traces of each input, cut to the span and filters, and masked."""
+def prepared(traces: list[Trace], args: Namespace) -> list[Trace]:
+    """For the diagnosis: with `--rtt` and `--mask` applied."""
+    from tcpdiag.model.idle_rtt import with_idle_rtt
+    from tcpdiag.model.mask import mask
+
+    traces = [with_idle_rtt(trace, args.rtt) for trace in traces]
+    return mask(traces) if args.mask else traces
+
+
+def load_excerpts(args: Namespace, inputs: Sequence[Input]) -> list[Excerpt]:
+    """Each trace of the inputs, cut to the span and filters."""
+    from tcpdiag.formats.excerpts import Reading, excerpts
+
     if args.cgroup:
         raise InputError("files do not say which cgroup a flow was in; use --pid, --comm or --port")
-    inputs = inputs or open_inputs(args.files)
     filters = replace(portable_filters(args), pids=tuple(args.pid))
-    loaded = [_load(path, args, filters) for path in inputs]
-    traces = [trace for each in loaded for trace in each]
+    readings: list[Reading] = []
+    for source in inputs:
+        readings.append(Reading.of(source, _likely_span(source, args, readings), filters))
+    traces = [trace for reading in readings for trace in reading.traces]
     namespaces = [inode for name in args.netns for inode in _namespaces(name, traces)]
     filters = replace(filters, namespaces=tuple(namespaces))
-    traces = [
-        _selected(str(path), trace, filters, args)
-        for path, each in zip(inputs, loaded, strict=True)
-        for trace in each
-    ]
-    if args.mask:
-        from tcpdiag.model.mask import mask
-
-        traces = mask(traces)
-    rest = iter(traces)
-    return [[next(rest) for _ in each] for each in loaded]
+    parts = excerpts(readings, lambda n, at: span_of(str(inputs[n]), args, at), filters)
+    covered = {part.leader for part in parts if not part.is_outside}
+    for part in parts:
+        if part.leader not in covered:
+            raise _outside(part)
+    return [_explained(part, args) for part in parts]
 
 
 def check_stdin(files: list[str]) -> None:
@@ -78,22 +97,22 @@ def check_stdin(files: list[str]) -> None:
         raise InputError("stdin can be read only once; give - once, and the others as files")
 
 
-def _load(path: Input, args: Namespace, filters: Filters) -> list[Trace]:
-    from tcpdiag.formats import load_all
+def _likely_span(source: Input, args: Namespace, earlier: list[Reading]) -> Span | None:
+    """What can be told before reading. Where this is wrong, the input is read again."""
     from tcpdiag.formats.histories import History
 
-    if isinstance(path, History):
-        return load_all(path, span_of(path.name, args, path.started_at), filters)
-    if not any(isinstance(moment, datetime) for moment in (args.since, args.until)):
-        return load_all(path, span_of(str(path), args, None), filters)
-    # Only the file says when it began. The second reading keeps more detail within the span.
-    traces = load_all(path, None, filters)
-    span = span_of(str(path), args, traces[0].started_at)
-    is_pipe = isinstance(path, str) and (path == "-" or not Path(path).is_file())
-    return traces if is_pipe else load_all(path, span, filters)
+    if not isinstance(source, History):
+        is_dated = any(isinstance(moment, datetime) for moment in (args.since, args.until))
+        return None if is_dated else span_of(str(source), args, None)
+    if not (earlier and (origin := earlier[0].traces[0].started_at)):
+        return span_of(source.name, args, source.started_at)
+    span, lag_s = span_of(source.name, args, origin), source.started_at - origin
+    return span and (span[0] - lag_s, span[1] - lag_s)
 
 
-def span_of(path: str, args: Namespace, started_at: float | None) -> tuple[float, float] | None:
+def span_of(path: str, args: Namespace, started_at: float | None) -> Span | None:
+    """In seconds since `started_at`. It may begin or end before that."""
+
     def seconds(moment: float | datetime | None, default: float) -> float:
         if not isinstance(moment, datetime):
             return default if moment is None else moment
@@ -108,40 +127,31 @@ def span_of(path: str, args: Namespace, started_at: float | None) -> tuple[float
     from_s, to_s = seconds(args.since, -math.inf), seconds(args.until, math.inf)
     if from_s >= to_s:
         raise InputError("--from is not before --to; give the earlier time to --from")
-    if to_s <= 0:
-        raise InputError(
-            f"--to is not after the start of {path}{_date(started_at)}; give a later time"
-        )
-    return max(from_s, 0.0), to_s
+    return from_s, to_s
 
 
-def _date(started_at: float | None) -> str:
+def _outside(part: Excerpt) -> InputError:
+    from tcpdiag.model.units import format_seconds
     from tcpdiag.views.words import format_date
 
-    return "" if started_at is None else f" ({format_date(started_at)})"
+    path, trace = part.file.path, part.whole
+    date = "" if trace.started_at is None else f" ({format_date(trace.started_at)})"
+    if part.span and part.span[1] <= 0:
+        return InputError(f"--to is not after the start of {path}{date}; give a later time")
+    return InputError(
+        f"--from is past the end of {path}, {format_seconds(trace.seconds or 0)} after its "
+        f"start{date}; give an earlier time"
+    )
 
 
-def _selected(path: str, trace: Trace, filters: Filters, args: Namespace) -> Trace:
-    span = span_of(path, args, trace.started_at)
-    if span is None and filters == Filters():
-        return trace
-
-    from tcpdiag.model.select import select
-    from tcpdiag.model.units import format_seconds
-
-    from_s, to_s = span or (0.0, math.inf)
-    if from_s and trace.seconds is not None and from_s >= trace.seconds:
-        raise InputError(
-            f"--from is past the end of {path}, {format_seconds(trace.seconds)} after its "
-            f"start{_date(trace.started_at)}; give an earlier time"
-        )
-    chosen = select(trace, filters, from_s or None, None if math.isinf(to_s) else to_s)
-    if (trace.flows or filters != Filters()) and not chosen.flows:
-        what = "the filters" if args.mask else describe_filters(args)
-        reasons = [what] * (filters != Filters()) + ["the time span"] * (span is not None)
-        warning = f"No flow in the file matches {' and '.join(reasons)}."
-        return replace(chosen, warnings=[*chosen.warnings, warning])
-    return chosen
+def _explained(part: Excerpt, args: Namespace) -> Excerpt:
+    trace, is_filtered = part.file.trace, part.file.filters != Filters()
+    if trace.flows or not (is_filtered or part.whole.flows):
+        return part
+    what = "the filters" if args.mask else describe_filters(args)
+    reasons = [what] * is_filtered + ["the time span"] * (part.span is not None)
+    warnings = [*trace.warnings, f"No flow in the file matches {' and '.join(reasons)}."]
+    return replace(part, file=replace(part.file, trace=replace(trace, warnings=warnings)))
 
 
 def _namespaces(text: str, traces: list[Trace]) -> set[int]:

@@ -3,7 +3,13 @@
 from argparse import Namespace
 from dataclasses import replace
 
-from tcpdiag.cli.inputs import add_input_options, load_traces, span_of
+from tcpdiag.cli.inputs import (
+    add_input_options,
+    add_rtt_option,
+    load_excerpts,
+    open_inputs,
+    prepared,
+)
 from tcpdiag.cli.options import Subparsers, add_expect_option, add_force_option, add_format_options
 from tcpdiag.cli.output import claim_page
 
@@ -28,6 +34,7 @@ def add_parser(subparsers: Subparsers) -> None:
     add_format_options(parser)
     add_force_option(parser)
     add_expect_option(parser)
+    add_rtt_option(parser)
     add_input_options(parser)
     parser.set_defaults(handler=report)
 
@@ -38,13 +45,14 @@ def report(args: Namespace) -> int:
     from tcpdiag.diagnosis import diagnose
 
     with claim_page(args) as page:
-        traces = [trace for each in load_traces(args) for trace in each]
+        parts = load_excerpts(args, open_inputs(args.files))
+        traces = prepared([part.trace for part in parts], args)
         if probe := reopened(traces, args):
             print_probe(probe, args.json, page)
             return 0
         result = diagnose(traces, args.expect)
-        if span := span_of(args.files[0], args, result.started_at):
-            result = replace(result, from_s=span[0])
+        if span := parts[0].span:
+            result = replace(result, from_s=max(span[0], 0.0))
         if page:
             from tcpdiag.views.html import render_html
 

@@ -50,7 +50,7 @@ def read_input(source: Input, span: Span | None, filters: Filters) -> list[Trace
         return [_read_pcap_parts(source.paths, filters)]
     with opened(source) as file:
         if is_recording(file.content.head):
-            traces = [read_recording(file.stream, span)]
+            traces = [read_recording(file.stream, span, filters)]
         else:
             traces = _read_other(file, source, span, filters)
     if file.content.damaged:

@@ -3,17 +3,21 @@
 import math
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from tcpdiag.model.batch import Batch, CaptureHeader, RawSamples, withheld_warning
 from tcpdiag.model.columns import LINK, PROCESS
+from tcpdiag.model.filters import Filters
 from tcpdiag.model.flow_columns import forget
 from tcpdiag.model.flow_store import FlowStore, moved_bytes
 from tcpdiag.model.history import Span
 from tcpdiag.model.host import Host
 from tcpdiag.model.readings import Readings
 from tcpdiag.model.samples import pieces
+from tcpdiag.model.select import passes, require_facts
+from tcpdiag.model.sieve import Sieve
 from tcpdiag.model.trace import Flow, FlowFacts, Folded, Trace
 from tcpdiag.model.transfers.bundling import bundles
 from tcpdiag.model.transfers.folding import Crowd, fold
@@ -33,6 +37,7 @@ class TraceBuilder:
 
     `focus` is a span of seconds in which to keep the most detail. Past `most_closed_flows`, closed
     flows are folded into their transfer's totals, or else the smallest finished transfers go.
+    `filters` come before all that.
     """
 
     def __init__(
@@ -40,7 +45,10 @@ class TraceBuilder:
         header: CaptureHeader,
         focus: Span | None = None,
         most_closed_flows: int = MOST_CLOSED_FLOWS,
+        filters: Filters | None = None,
     ) -> None:
+        self._filters = filters or Filters()
+        self._sieve = None if self._filters == Filters() else Sieve(self._filters)
         self._header = header
         self._focus = focus
         self._most_closed_flows = most_closed_flows
@@ -64,6 +72,19 @@ class TraceBuilder:
         self._dropped_bytes = 0
 
     def add(self, batch: Batch) -> None:
+        if not self._sieve:
+            self._add(batch)
+            return
+        batches, refused, admitted = self._sieve.sift(batch)
+        if known := refused & self._facts.keys() | refused & self._samples.series.keys():
+            self._forget_flows(known)
+        for each in batches:
+            self._add(each)
+        sketched_until_s = self._samples.sketched_until_s
+        for flow_id in admitted.keys() & self._facts.keys():
+            sketched_until_s[flow_id] = max(admitted[flow_id], sketched_until_s.get(flow_id, 0))
+
+    def _add(self, batch: Batch) -> None:
         self._seconds = max(self._seconds, batch.time_s)
         self._lost_events = max(self._lost_events, batch.lost_events)
         self._withheld_samples = max(self._withheld_samples, batch.withheld_samples)
@@ -80,6 +101,13 @@ class TraceBuilder:
         self._fold_if_due()
 
     def trace(self) -> Trace:
+        trace = self._trace()
+        if not self._sieve:
+            return trace
+        require_facts(trace.source, self._sieve.witnesses, self._filters)
+        return replace(trace, flows=[f for f in trace.flows if passes(f.facts, self._filters)])
+
+    def _trace(self) -> Trace:
         series = self._samples.edges.restored(self._samples.series)
         hosts, last_hosts = self._hosts, self._last_hosts
         flows = [
@@ -116,13 +144,13 @@ class TraceBuilder:
             warnings.append(
                 "The smallest finished transfers are left out: "
                 f"{counted(self._dropped_connections, 'connection')} with "
-                f"{format_bytes(self._dropped_bytes)} in all. Capture with a filter, such as "
-                "--port, or pick a span of a recording with --from and --to."
+                f"{format_bytes(self._dropped_bytes)} in all. Pick them out with a filter, such as "
+                "--port, or a span of a recording with --from and --to."
             )
         if self._dropped_flows:
             warnings.append(
                 f"Only the largest {MOST_KEPT_FLOWS:,} flows are kept, which leaves out "
-                f"{self._dropped_flows:,}. Capture with a filter, such as --port."
+                f"{self._dropped_flows:,}. Pick them out with a filter, such as --port."
             )
         return warnings
 
@@ -165,7 +193,7 @@ class TraceBuilder:
 
     def _fold(self, most_flows: int | None) -> None:
         closed = self._closed.difference(*(flow_ids for _, flow_ids in self._fresh))
-        result = fold(self.trace(), closed, most_flows, self._focus)
+        result = fold(self._trace(), closed, most_flows, self._focus)
         for (flow_id, sent), total in result.totals.items():
             others = (each for each in self._folded.get(flow_id, ()) if each.sent != sent)
             self._folded[flow_id] = (*others, total)
@@ -189,12 +217,15 @@ class TraceBuilder:
         self._dropped_flows += len(smallest)
         self._forget(smallest)
 
-    def _forget(self, flow_ids: set[int]) -> None:
+    def _forget_flows(self, flow_ids: set[int]) -> None:
         self._samples.forget(self._samples.series.keys() & flow_ids)
         for ended in (self._closed, *(fresh for _, fresh in self._fresh)):
             ended -= flow_ids
         for by_id in (self._facts, self._last_hosts, self._folded, self._crowds):
             forget(by_id, flow_ids)
+
+    def _forget(self, flow_ids: set[int]) -> None:
+        self._forget_flows(flow_ids)
         # A host is described only when it changes, so it is kept while there is room.
         kept = self._facts.values()
         if len(self._hosts) > len(kept):

@@ -4,23 +4,26 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
-from ipaddress import ip_address
+from functools import cache, lru_cache
+from ipaddress import IPv4Address, IPv6Address, ip_address
 
 import numpy as np
 
 from tcpdiag.model.errors import InputError
 from tcpdiag.model.filters import Filters
 from tcpdiag.model.series import Floats, Series
-from tcpdiag.model.trace import Flow, FlowFacts, Folded, Stated, Trace
+from tcpdiag.model.trace import Flow, FlowFacts, Folded, Source, Stated, Trace
 
 COMM_BYTES = 15  # the kernel cuts process names to this
 _MESSAGE_BYTES = 500  # less than any full segment
 
 
 def select(trace: Trace, filters: Filters, from_s: float | None, to_s: float | None) -> Trace:
-    """The part asked for, on the trace's own clock. It may hold no flow."""
-    _require_facts(trace, filters)
+    """The part asked for, on the trace's own clock. It may hold no flow.
+
+    Folded totals can't be split, so a recording must have been read with the same filters.
+    """
+    require_facts(trace.source, [flow.facts for flow in trace.flows], filters)
     flows = [flow for flow in trace.flows if passes(flow.facts, filters)]
     seconds, gaps = trace.seconds, trace.gaps
     if from_s is not None or to_s is not None:
@@ -31,39 +34,31 @@ def select(trace: Trace, filters: Filters, from_s: float | None, to_s: float | N
         gaps = [gap for gap in gaps if gap.touches(start, end)]
         if seconds is not None:
             seconds = max(min(end, seconds) - start, 0.0)
-    flows, left_out = _with_fitting_folds(flows, trace.flows, filters, from_s, to_s)
+    flows, left_out = _with_fitting_folds(flows, trace.flows, from_s, to_s)
     warnings = list(trace.warnings)
     if left_out:
         warnings.append(
             f"Up to {left_out:,} connections are left out: they were kept only as totals, which "
-            "can't be split. Pick by --host, --comm or the server's port, and by seconds."
+            "can't be split. Pick a shorter span, or fewer flows."
         )
     flows = _without_stale_totals(flows, trace.flows)
     return replace(trace, flows=flows, seconds=seconds, gaps=gaps, warnings=warnings)
 
 
 def _with_fitting_folds(
-    kept: list[Flow], whole: list[Flow], filters: Filters, from_s: float | None, to_s: float | None
+    kept: list[Flow], whole: list[Flow], from_s: float | None, to_s: float | None
 ) -> tuple[list[Flow], int]:
-    """Folded totals stay only if all their connections were asked for. Counts the doubtful."""
+    """Folded totals stay only if all their connections are in the span. Counts the doubtful."""
     start, end = from_s or 0.0, math.inf if to_s is None else to_s
     kept_ids = {flow.facts.id for flow in kept}
-    kept_hosts = {(flow.facts.local_address, flow.facts.remote_address) for flow in kept}
     fitting: dict[int, tuple[Folded, ...]] = {}
     doubtful = {True: 0, False: 0}  # both ends may carry the same totals
     for flow in whole:
-        facts = flow.facts
+        flow_id = flow.facts.id
         for total in flow.folded:
-            shared = replace(facts, local_port=total.server_port, remote_port=None, pid=total.pid)
-            is_inside = start <= total.start_s and total.end_s <= end
-            if is_inside and facts.id in kept_ids and passes(shared, filters):
-                fitting[facts.id] = (*fitting.get(facts.id, ()), total)
-            elif (
-                total.start_s < end
-                and total.end_s > start
-                and (facts.local_address, facts.remote_address) in kept_hosts
-                and passes(shared, replace(filters, ports=(), pids=filters.pids * bool(total.pid)))
-            ):
+            if start <= total.start_s and total.end_s <= end and flow_id in kept_ids:
+                fitting[flow_id] = (*fitting.get(flow_id, ()), total)
+            elif total.start_s < end and total.end_s > start:
                 doubtful[total.sent] += total.connections
     flows = [replace(f, folded=fitting.get(f.facts.id, ())) if f.folded else f for f in kept]
     return flows, max(doubtful.values())
@@ -76,7 +71,7 @@ def passes(facts: FlowFacts, filters: Filters) -> bool:
     ):
         return False
     if filters.hosts and not any(
-        ip_address(address) in network for address in _addresses(facts) for network in filters.hosts
+        address in network for address in _addresses(facts) for network in filters.hosts
     ):
         return False
     if filters.pids and facts.pid not in filters.pids:
@@ -107,24 +102,25 @@ def _ports(facts: FlowFacts) -> list[int]:
     return [port for port in (facts.local_port, facts.remote_port) if port is not None]
 
 
-def _addresses(facts: FlowFacts) -> list[str]:
+def _addresses(facts: FlowFacts) -> list[IPv4Address | IPv6Address]:
     """Without the host names that some tools print in their place."""
     return [found for end in (facts.local_address, facts.remote_address) for found in _forms(end)]
 
 
-def _forms(text: str | None) -> list[str]:
+@lru_cache(maxsize=4096)  # a million connections are between a few hosts
+def _forms(text: str | None) -> list[IPv4Address | IPv6Address]:
     try:
         address = ip_address(text or "")
     except ValueError:
         return []
-    return [str(getattr(address, "ipv4_mapped", None) or address)]
+    return [getattr(address, "ipv4_mapped", None) or address]
 
 
 def _as_kernel_keeps(comm: str) -> bytes:
     return comm.encode(errors="replace")[:COMM_BYTES]
 
 
-def _require_facts(trace: Trace, filters: Filters) -> None:
+def require_facts(source: Source, flows: list[FlowFacts], filters: Filters) -> None:
     """Matching nothing would read as "no such flow", where the truth is "can't tell"."""
     if filters.cgroups:
         raise InputError("files don't hold cgroups, so --cgroup can't pick flows; try --comm")
@@ -136,9 +132,9 @@ def _require_facts(trace: Trace, filters: Filters) -> None:
         (filters.namespaces, "--netns", "namespaces", lambda facts: facts.netns is not None),
     ]
     for asked, flag, what, knows in questions:
-        if asked and trace.flows and not any(knows(flow.facts) for flow in trace.flows):
+        if asked and flows and not any(map(knows, flows)):
             raise InputError(
-                f"this {trace.source} data holds no {what}, so {flag} can't pick flows; "
+                f"this {source} data holds no {what}, so {flag} can't pick flows; "
                 "leave it out or use another filter"
             )
 

@@ -67,22 +67,8 @@ def test_a_span_of_focus_has_exact_totals():
     assert (transfer.connections, transfer.bytes, part.warnings) == (1000, 20_000_000, [])
 
 
-@pytest.mark.parametrize(
-    "filters",
-    [Filters(ports=((80, 80),)), Filters(comms=("server",)), Filters(pids=(100,))],
-    ids=["port", "one end", "pid"],
-)
-def test_a_filter_that_all_folded_connections_pass_keeps_their_totals(folded, filters):
-    part = select(folded, filters, None, None)
-    (transfer,) = transfers(part)
-    assert (transfer.connections, transfer.bytes, part.warnings) == (2000, 40_000_000, [])
-
-
-@pytest.mark.parametrize(
-    ("filters", "from_s"), [(Filters(ports=((20_001, 20_999),)), None), (Filters(), 10.0)]
-)
-def test_totals_that_a_choice_would_split_are_left_out_with_a_warning(folded, filters, from_s):
-    part = select(folded, filters, from_s, None)
+def test_totals_that_a_span_would_split_are_left_out_with_a_warning(folded):
+    part = select(folded, Filters(), 10.0, None)
     assert not any(transfer.unlisted.connections for transfer in transfers(part))
     assert "kept only as totals" in part.warnings[0]
 

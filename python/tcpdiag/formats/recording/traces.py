@@ -10,6 +10,7 @@ from tcpdiag.formats.recording.joined import JoinedReader, PartFile
 from tcpdiag.formats.recording.reader import RecordingReader
 from tcpdiag.model.batch import Batch
 from tcpdiag.model.builder import TraceBuilder
+from tcpdiag.model.filters import Filters
 from tcpdiag.model.gaps import MOST_GAPS, Gap
 from tcpdiag.model.history import Span
 from tcpdiag.model.samples import gathered
@@ -29,8 +30,10 @@ def read_batches(file: BinaryIO) -> Iterator[Batch]:
     return _opened(file).batches()
 
 
-def read_recording(file: BinaryIO, span: Span | None = None) -> Trace:
-    return trace_of(_opened(file), span)
+def read_recording(
+    file: BinaryIO, span: Span | None = None, filters: Filters | None = None
+) -> Trace:
+    return trace_of(_opened(file), span, filters)
 
 
 def _is_bystander(flow: Flow) -> bool:
@@ -38,8 +41,10 @@ def _is_bystander(flow: Flow) -> bool:
     return flow.facts.joined_late and not flow.facts.ending and only_stood_by(flow.samples)
 
 
-def trace_of(reader: RecordingReader | JoinedReader, span: Span | None = None) -> Trace:
-    builder = TraceBuilder(reader.header, span)
+def trace_of(
+    reader: RecordingReader | JoinedReader, span: Span | None = None, filters: Filters | None = None
+) -> Trace:
+    builder = TraceBuilder(reader.header, span, filters=filters)
     gaps: deque[Gap] = deque(maxlen=MOST_GAPS)
 
     def noting_gaps() -> Iterator[Batch]:

@@ -6,12 +6,14 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import starmap
-from statistics import median
 
 import numpy as np
 
 from tcpdiag.model.series import Series
 from tcpdiag.model.trace import Flow, FlowFacts, Trace
+from tcpdiag.model.transfers.clocks import Clock, clocks
+from tcpdiag.model.transfers.clocks import End as End
+from tcpdiag.model.transfers.repeats import without_repeats
 
 # Two ends disagree on a total by what was in flight when a capture stopped.
 _SAME_BYTES_TOLERANCE = 0.05
@@ -24,30 +26,20 @@ _MOST_CANDIDATES = 64
 
 
 @dataclass(eq=False, slots=True)
-class End:
-    flow: Flow
-    trace: int  # which of the given traces it came from
-
-
-@dataclass(eq=False, slots=True)
 class Connection:
     near: End
     far: End | None
 
 
+Pairs = list[tuple[End, End]]
+
+
 def join(traces: Sequence[Trace]) -> list[Connection]:
     """Every connection once, with all samples on the first trace's clock."""
-    loose = [End(flow, index) for index, trace in enumerate(traces) for flow in trace.flows]
-    loose.sort(key=lambda end: (end.trace, end.flow.samples.first_s))
-    pairs: list[tuple[End, End]] = []
-    # Sequence numbers survive NAT; addresses survive a firewall that rewrites the numbers.
-    for names in (_both_sequences, _addresses, _local_sequence):
-        loose = _pair_by_name(loose, names, pairs)
+    pairs, loose, twins = _paired(traces)
     if len(traces) == 1:
         return [*starmap(Connection, pairs), *(Connection(end, None) for end in loose)]
-    loose = _pair_by_size(loose, pairs)
-
-    offsets_s = _clock_offsets(traces, pairs)
+    offsets_s = [clock.offset_s for clock in clocks(traces, pairs, twins)]
     shift = cache(Series.shifted)  # many flows share one link's and one process's series
 
     def aligned(end: End) -> End:
@@ -57,6 +49,25 @@ def join(traces: Sequence[Trace]) -> list[Connection]:
     return [Connection(aligned(near), aligned(far)) for near, far in pairs] + [
         Connection(aligned(end), None) for end in loose
     ]
+
+
+def shared_clocks(traces: Sequence[Trace]) -> list[Clock]:
+    pairs, _, twins = _paired(traces)
+    return clocks(traces, pairs, twins)
+
+
+def _paired(traces: Sequence[Trace]) -> tuple[Pairs, list[End], Pairs]:
+    """Connections with both ends, lone ends, and ends that two traces both showed."""
+    loose = [End(flow, index) for index, trace in enumerate(traces) for flow in trace.flows]
+    loose.sort(key=lambda end: (end.trace, end.flow.samples.first_s))
+    pairs: Pairs = []
+    twins: Pairs = []
+    if len(traces) > 1:
+        loose, twins = without_repeats(traces, loose)
+    # Sequence numbers survive NAT; addresses survive a firewall that rewrites the numbers.
+    for names in (_both_sequences, _addresses, _local_sequence):
+        loose = _pair_by_name(loose, names, pairs)
+    return pairs, _pair_by_size(loose, pairs) if len(traces) > 1 else loose, twins
 
 
 # What an end calls the connection, and what the other end would call it.
@@ -81,9 +92,7 @@ def _local_sequence(facts: FlowFacts) -> Names:
     return (server_seq, facts.is_server), (server_seq, not facts.is_server)
 
 
-def _pair_by_name(
-    ends: list[End], names: Callable[[FlowFacts], Names], pairs: list[tuple[End, End]]
-) -> list[End]:
+def _pair_by_name(ends: list[End], names: Callable[[FlowFacts], Names], pairs: Pairs) -> list[End]:
     waiting: dict[Hashable, list[End]] = defaultdict(list)
     paired: set[End] = set()
     for end in ends:
@@ -126,7 +135,7 @@ def _contradicts(ended: Flow, peer: Flow, same_clock: bool) -> bool:
     )
 
 
-def _pair_by_size(ends: list[End], pairs: list[tuple[End, End]]) -> list[End]:
+def _pair_by_size(ends: list[End], pairs: Pairs) -> list[End]:
     """Behind NAT and without sequence numbers: the same service, bytes and duration."""
     if len({end.trace for end in ends}) < 2:
         return ends
@@ -175,38 +184,6 @@ def _could_be_translated(one: FlowFacts, other: FlowFacts) -> bool:
         one.remote_address == other.local_address
     )
     return one.is_server != other.is_server and agreements == 1
-
-
-def _clock_offsets(traces: Sequence[Trace], pairs: list[tuple[End, End]]) -> list[float]:
-    """Wall clocks may disagree by hours, so shared connections decide where there are any."""
-    offsets_s: list[float] = []
-    for index, trace in enumerate(traces):
-        votes = [
-            offsets_s[earlier.trace] + lag_s
-            for earlier, later in (sorted(pair, key=lambda end: end.trace) for pair in pairs)
-            if earlier.trace < later.trace == index
-            and (lag_s := _lag_s(earlier.flow, later.flow)) is not None
-        ]
-        origin = traces[0].started_at
-        by_wall_clock = trace.started_at - origin if trace.started_at and origin else 0.0
-        offsets_s.append(median(votes) if votes else by_wall_clock)
-    return offsets_s
-
-
-def _lag_s(reference: Flow, other: Flow) -> float | None:
-    """What to add to `other`'s times so that the same event has the same time at both ends."""
-    if not (reference.facts.joined_late or other.facts.joined_late):
-        return float(reference.samples["time_s"][0] - other.samples["time_s"][0])
-    for ours, theirs in (("acked_bytes", "received_bytes"), ("received_bytes", "acked_bytes")):
-        here, there = reference.samples[ours], other.samples[theirs]
-        low, high = max(here[0], there[0]), min(here[-1], there[-1])
-        if high - low >= _TELLING_BYTES:
-            middle = (low + high) / 2
-            return float(
-                np.interp(middle, here, reference.samples["time_s"])
-                - np.interp(middle, there, other.samples["time_s"])
-            )
-    return None
 
 
 def _shifted(flow: Flow, seconds: float, shift: Callable[[Series, float], Series]) -> Flow:

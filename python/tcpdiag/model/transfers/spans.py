@@ -21,8 +21,8 @@ def over_one_span(stream: Stream, as_received: Callable[[], Stream]) -> Stream:
     if not (sender and receiver) or (sender.facts.ending and not sender.facts.joined_late):
         return stream
     sent, got = sender.samples, receiver.samples
-    acked = sent.total("acked_bytes") or 0
-    flight = sent.last("flight_bytes") or 0
+    if (acked := sent.total("acked_bytes")) is None:
+        return stream
     earlier = sender.facts.joined_late and got.first_s < sent.first_s - _SLACK_S
     later = not sender.facts.ending and got.last_s > sent.last_s + _SLACK_S
     if (earlier or later) and (theirs := as_received()).bytes:
@@ -30,7 +30,8 @@ def over_one_span(stream: Stream, as_received: Callable[[], Stream]) -> Stream:
         later = later and theirs.end_s > sent.last_s + _SLACK_S
         if earlier or later:
             return _widened(_spanning(stream, stream.start_s, stream.end_s, acked), theirs)
-    # The receiver can be ahead only by what was not yet acknowledged.
+    # From a common start, the receiver can be ahead only by what is not yet acknowledged.
+    flight = 0 if sender.facts.joined_late else sent.last("flight_bytes") or 0
     if stream.bytes <= acked + flight:
         return stream
     return _spanning(stream, stream.start_s, stream.end_s, acked)
