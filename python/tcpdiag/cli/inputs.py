@@ -40,7 +40,7 @@ def add_input_options(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--to", dest="until", metavar="TIME", type=values.moment, help="end here")
     parser.add_argument(
-        "--mask", action="store_true", help="replace addresses, host names and process names"
+        "--mask", action="store_true", help="replace addresses and names, and leave out quoted text"
     )
     add_filter_options(parser)
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
-from tcpdiag.formats.recording import is_recording
-from tcpdiag.formats.streams import Content, blocks_of, decompressed
+from tcpdiag.formats.recording.headless import content_of
+from tcpdiag.formats.streams import Content, blocks_of
 from tcpdiag.model.errors import InputError
 from tcpdiag.model.trace import Trace
 
@@ -46,7 +46,7 @@ def opened(path: str) -> Iterator[Opened]:
 def _unpacked(file: BinaryIO) -> Iterator[Opened]:
     start = file.tell() if file.seekable() else None
     stored = Content(blocks_of(file))
-    content = stored if is_recording(stored.head) else decompressed(stored)
+    content = content_of(stored, file)
     if content is stored and start is not None:
         file.seek(start)
         stream = file

@@ -13,6 +13,7 @@ from tcpdiag.model.errors import InputError
 from tcpdiag.model.filters import Filters
 from tcpdiag.model.series import Floats, Series
 from tcpdiag.model.trace import Flow, FlowFacts, Folded, Source, Stated, Trace
+from tcpdiag.model.used_hosts import with_only_used_hosts
 
 COMM_BYTES = 15  # the kernel cuts process names to this
 _MESSAGE_BYTES = 500  # less than any full segment
@@ -42,7 +43,8 @@ def select(trace: Trace, filters: Filters, from_s: float | None, to_s: float | N
             "can't be split. Pick a shorter span, or fewer flows."
         )
     flows = _without_stale_totals(flows, trace.flows)
-    return replace(trace, flows=flows, seconds=seconds, gaps=gaps, warnings=warnings)
+    chosen = replace(trace, flows=flows, seconds=seconds, gaps=gaps, warnings=warnings)
+    return chosen if filters == Filters() else with_only_used_hosts(chosen)
 
 
 def _with_fitting_folds(
