@@ -11,6 +11,7 @@ from tcpdiag.formats.pcap.outcomes import one_of_each, with_servers
 from tcpdiag.formats.pcap.segment import FIN, RST, SYN, Segment, distance, reverse
 from tcpdiag.formats.pcap.survey import NearHosts, survey
 from tcpdiag.formats.pcap.vantages import FIRST, Vantage, Vantages
+from tcpdiag.model.errors import InputError
 from tcpdiag.model.history import RowBudget
 
 ROWS = 36_000  # 22 MB, as for a recording
@@ -19,6 +20,7 @@ ROWS = 36_000  # 22 MB, as for a recording
 SURVEYED_PACKETS, SURVEYED_PACKETS_JOINING_LATE = 128, 4096
 MOST_HELD_PACKETS = 50_000  # of all connections, at 400 B each, beyond their first few
 FEW_PACKETS = 4
+AMBIGUOUS_SHARE = 0.05  # of the payload: less may be the network's own doubling of packets
 # After a connection's end its last packets still arrive, but not from this far away.
 OTHER_CONNECTION_BYTES = 1 << 28
 
@@ -26,9 +28,10 @@ OTHER_CONNECTION_BYTES = 1 << 28
 class _Track:
     """A connection as one vantage saw it."""
 
-    __slots__ = ("endpoint", "fins", "flow_id", "held", "outcome")
+    __slots__ = ("endpoint", "fins", "flow_id", "held", "is_alone", "outcome")
 
     def __init__(self, flow_id: int) -> None:
+        self.is_alone = True
         self.flow_id = flow_id
         self.held: list[Segment] = []
         self.fins = 0
@@ -94,7 +97,6 @@ class Connections:
         self._held_packets = self._unsettled_packets = 0
         self.count = 0
         self.failed = 0  # attempts that were refused or never answered
-        self.is_guessed = False  # which of two merged captures a packet came from
         self._near_hosts: NearHosts = set()
         self._budget = RowBudget(ROWS, None)
         self._allowance = Allowance()
@@ -126,13 +128,20 @@ class Connections:
             self._follow(connection.first, segment)
 
     def finish(self, end_s: float) -> list[Outcome]:
-        seen = []
+        seen, moved, doubted = [], 0, 0
         for connection in self._all:
             self._close(connection, end_s)
             if outcomes := [track.outcome for track in connection.tracks() if track.outcome]:
                 seen.append(outcomes)
+                moved += (size := max(outcome.moved_bytes for outcome in outcomes))
+                doubted += size if connection.vantages and connection.vantages.is_ambiguous else 0
             else:
                 self.failed += 1
+        if doubted > AMBIGUOUS_SHARE * moved:
+            raise InputError(
+                "the file holds its packets twice, as when two captures of one link are merged, "
+                "and nothing tells which is whose; give the two files themselves"
+            )
         return with_servers(one_of_each(seen))
 
     def _open(self, route: bytes) -> _Lane:
@@ -154,7 +163,7 @@ class Connections:
 
     def _sort(self, connection: _Connection, vantages: Vantages, segment: Segment) -> None:
         held_before = len(vantages.held)
-        self._deal(connection, vantages.add(segment))
+        self._deal(connection, vantages, vantages.add(segment))
         if held_before or vantages.held:
             self._unsettled_packets += len(vantages.held) - held_before
             self._unsettled[connection] = None
@@ -165,12 +174,18 @@ class Connections:
         self._unsettled.pop(connection, None)
         if vantages := connection.vantages:
             self._unsettled_packets -= len(vantages.held)
-            self._deal(connection, vantages.release())
-            self.is_guessed |= vantages.is_guessed
+            self._deal(connection, vantages, vantages.release())
 
-    def _deal(self, connection: _Connection, sighted: Iterable[tuple[Vantage, Segment]]) -> None:
+    def _deal(
+        self,
+        connection: _Connection,
+        vantages: Vantages,
+        sighted: Iterable[tuple[Vantage, Segment]],
+    ) -> None:
         for vantage, segment in sighted:
-            self._follow(connection.track(vantage), segment)
+            track = connection.track(vantage)
+            track.is_alone = len(vantages.vantages) == 1
+            self._follow(track, segment)
 
     def _follow(self, track: _Track, segment: Segment) -> None:
         if endpoint := track.endpoint:
@@ -205,7 +220,7 @@ class Connections:
             return
         # As in the kernel, a flow begins when its handshake ends.
         opening = next(s for s in held if s.length or not s.flags & SYN)
-        surveyed = survey(held, self._near_hosts)
+        surveyed = survey(held, self._near_hosts if track.is_alone else set())
         endpoint = track.endpoint = Endpoint(
             track.flow_id, surveyed, opening.time_s, self._budget, Ledger(self._allowance)
         )

@@ -1,15 +1,19 @@
 """Tells copies of a packet from retransmissions, in one direction of a connection."""
 
 from collections.abc import Hashable, Sequence
+from math import inf
 from statistics import median
 
 from tcpdiag.formats.pcap.ranges import Ranges
 from tcpdiag.formats.pcap.segment import ACK, FIN, RST, SYN, Segment, distance
 
 COPY_S = 0.001  # between two sightings on one host or switch, with no queue between them
+LEAST_SKEW_S = 200e-6  # hosts delay their own packets by as much
 MOST_SIGHTINGS = 4  # a bridge over a VLAN over a bond, and the bond's member
 REMEMBERED_PACKETS = 2048
 LEAST_WITNESSES = 3  # fewer packets may be strays that the network doubled or delayed
+# Acknowledged in one of two merged captures only. Stopping them takes longer than a packet does.
+UNEVEN_HEAD_BYTES, UNEVEN_TAIL_BYTES = 3000, 1 << 16
 MANY_PACKETS = 32
 LEAST_SEGMENT_BYTES = 1200  # of an offloaded packet, whose segments each take an IP ID
 
@@ -42,8 +46,10 @@ def is_same_syn(one: Segment, other: Segment) -> bool:
 
 def is_out_of_turn(segment: Segment, previous: Segment) -> bool:
     """Whether a packet may have been sent no later than the one seen before it."""
-    if step := segment.ident - previous.ident:
-        return step & 0x8000 > 0 and segment.ident > 0 < previous.ident
+    if segment.ident and previous.ident and (step := segment.ident - previous.ident):
+        return step & 0x8000 > 0
+    if segment.flags & SYN > previous.flags & SYN:
+        return True
     if segment.seq == previous.seq and segment.ack == previous.ack:
         return segment.length == previous.length and segment.options == previous.options
     return (segment.stamp or 0) < (previous.stamp or 0)
@@ -117,19 +123,25 @@ class _Sighting:
     """Takes each packet once, in the order in which they were sent."""
 
     def __init__(self) -> None:
+        self.first: Segment | None = None
         self._newest: Segment | None = None
-        self._recent: set[Hashable] = set()
-        self._earlier: set[Hashable] = set()
+        self.acked = 0
+        self._recent: dict[Hashable, float] = {}  # when each packet was taken
+        self._earlier: dict[Hashable, float] = {}
+        self.least_lag_s, self.most_lag_s = inf, 0.0  # of the copies behind their originals
         self._fresh_from = self._sent_to = 0  # the bytes first sent under the newest timestamp
 
     def takes(self, segment: Segment, trailing: bool) -> bool:
         identity, newest = _identity(segment), self._newest
         if newest is None:
+            self.first = segment
             self._fresh_from = self._sent_to = segment.seq
         elif not _is_numbered(segment):
             if is_instant_copy(segment, newest):
                 return False
-        elif identity in self._recent or identity in self._earlier:
+        elif (taken_s := self._recent.get(identity, self._earlier.get(identity))) is not None:
+            self.least_lag_s = min(self.least_lag_s, segment.time_s - taken_s)
+            self.most_lag_s = max(self.most_lag_s, segment.time_s - taken_s)
             return False
         elif (
             segment.stamp is not None and newest.stamp is not None and segment.stamp != newest.stamp
@@ -142,9 +154,11 @@ class _Sighting:
         ):
             return False
         if len(self._recent) == REMEMBERED_PACKETS:
-            self._earlier, self._recent = self._recent, set()
-        self._recent.add(identity)
+            self._earlier, self._recent = self._recent, {}
+        self._recent[identity] = segment.time_s
         self._newest = segment
+        if segment.flags & ACK:
+            self.acked = segment.ack
         if distance(segment.seq + segment.length, self._sent_to) > 0:
             self._sent_to = segment.seq + segment.length
         return True
@@ -165,12 +179,33 @@ class Untangler:
 
     def __init__(self, trailing: bool) -> None:
         # Copies that trail far are known by their age too, which finds packets dropped in between.
-        self.trailing = trailing
+        self._trailing = trailing
         self._sightings = [_Sighting() for _ in range(MOST_SIGHTINGS)]
+
+    def may_have_swapped(self, opposite: "Untangler") -> bool:
+        """Whether the copies caught up with their originals, and so may have overtaken them.
+
+        That happens when two captures' clocks differ by about as much as a queue delays.
+        """
+        own, skew_s = self._sightings[0], opposite._sightings[0].least_lag_s
+        return skew_s > LEAST_SKEW_S and own.least_lag_s < skew_s / 2 < own.most_lag_s
+
+    def is_lopsided(self) -> bool:
+        """Whether the copies began or ended apart from their originals. A packet seen once may
+        then be from either capture."""
+        one, other = self._sightings[:2]
+        if not (one.first and other.first):
+            return False
+        if one.first.flags & other.first.flags & SYN:
+            head = 0
+        else:
+            head = abs(distance(one.first.ack, other.first.ack))
+        tail = abs(distance(one.acked, other.acked))
+        return head > UNEVEN_HEAD_BYTES or tail > UNEVEN_TAIL_BYTES
 
     def turn(self, segment: Segment) -> int:
         for turn, sighting in enumerate(self._sightings):
-            if sighting.takes(segment, self.trailing):
+            if sighting.takes(segment, self._trailing):
                 return turn
         return MOST_SIGHTINGS
 

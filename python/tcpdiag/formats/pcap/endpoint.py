@@ -37,6 +37,8 @@ PENDING_ROWS = 32  # gathered before they are handed to NumPy
 LEDGER_LEAST_BYTES = 50_000  # a flow that sent less tells nothing of a token bucket
 # A number this far ahead is believed only when the next packet agrees: it may be a flipped bit.
 LARGEST_LEAP_BYTES = 1 << 22
+HOLE_BYTES = 1 << 17  # more than one offloaded packet that the capture missed
+JOINING_S = 0.05
 
 _COLUMNS = ("time_s", "idle_us", *Sending.COLUMNS, *Receiving.COLUMNS)
 _POSITIONS = np.array([SOCKET.position[name] for name in _COLUMNS])
@@ -59,7 +61,8 @@ class Outcome:
     midway: bool
     coarse: bool
     sent_bytes: int
-    rtt_s: float
+    start_s: float
+    rtt_s: float  # the lowest, or 0
     ttls: frozenset[int]
 
     def flow(self, origin_s: float) -> Flow:
@@ -92,7 +95,10 @@ class Endpoint:
         self._is_coarse = survey.is_coarse
         self._ttls = frozenset(end.segments[0].ttl for end in (local, remote) if end.segments)
         self._underway: deque[Segment] = deque()
-        self._options_cut = False
+        self._options_cut = self._catching_up = False
+        # What was in flight when the capture began was not missed by it.
+        self._joining_until_s = start_s + JOINING_S if self._facts.joined_late else -inf
+        self._unseen_bytes = 0
         self._leapt = [False, False]
         self.ending: Ending | None = None
         self._sample(start_s)
@@ -116,8 +122,10 @@ class Endpoint:
             segment = replace(segment, time_s=time_s)
         outbound = segment.route == self._route
         if time_s >= self._due_s:
+            if time_s - self._now_s > SILENCE_S and self._follows_hole(segment, outbound):
+                self._catching_up = True
             self._sample_silence(time_s)
-            if not outbound or self._silent[1]:
+            if not self._catching_up and (not outbound or self._silent[1]):
                 self._sample(time_s)
         self._now_s = time_s
         sending, receiving = self._sending, self._receiving
@@ -148,6 +156,20 @@ class Endpoint:
                 receiving.arrive(segment, start)
             if sending.fin_acked and receiving.fin_at is not None:
                 self.ending = "closed"
+        if self._catching_up and not segment.length:
+            self._catching_up = False  # this ACK has told what was delivered meanwhile
+            self._sample(time_s)
+
+    def _follows_hole(self, segment: Segment, outbound: bool) -> bool:
+        """Whether the silence was the capture's, as when a rotated part is missing."""
+        sent, received = (segment.seq, segment.ack) if outbound else (segment.ack, segment.seq)
+        sending, receiving = self._sending, self._receiving
+        leap = max(
+            sending.position(sent) - sending.next, receiving.position(received) - receiving.highest
+        )
+        return (
+            segment.flags & (ACK | SYN | RST) == ACK and leap > HOLE_BYTES and not any(self._silent)
+        )
 
     def _leap_repeats(self, direction: int) -> bool:
         repeats, self._leapt[direction] = self._leapt[direction], True
@@ -168,7 +190,7 @@ class Endpoint:
     def _sample_silence(self, until_s: float) -> None:
         """The rows that no packet prompted. An idle spell needs only its two ends."""
         first_s = max(self._due_s, self._now_s) + SILENCE_S
-        if first_s < until_s:
+        if first_s < until_s and not self._catching_up:
             most = MOST_STALL_ROWS if self._sending.waiting else 1
             count = min(ceil((until_s - first_s) / INTERVAL_S), most)
             for index in range(count):
@@ -177,6 +199,8 @@ class Endpoint:
 
     def _sample(self, time_s: float) -> None:
         self._sending.account(time_s)
+        if time_s < self._joining_until_s + 2 * self._sending.delivery.srtt_s:
+            self._unseen_bytes = self._sending.missed_bytes + self._receiving.missed_bytes
         idle_us = (time_s - self._progress_s) * 1e6
         self._pending.extend((time_s, idle_us, *self._sending.row(), *self._receiving.row()))
         young_s = max((time_s - self._start_s) / YOUNG_DIVISOR, YOUNG_LEAST_S)
@@ -234,12 +258,13 @@ class Endpoint:
             moved_bytes,
             0
             if any(self._silent) or self._detour_s
-            else sending.missed_bytes + receiving.missed_bytes,
+            else max(sending.missed_bytes + receiving.missed_bytes - self._unseen_bytes, 0),
             one_way=any(self._silent),
             midway=self._detour_s > 0,
             coarse=self._is_coarse,
             sent_bytes=sending.sent_bytes,
-            rtt_s=sending.delivery.srtt_s,
+            start_s=self._start_s,
+            rtt_s=sending.delivery.min_rtt_s if sending.delivery.srtt_s else 0.0,
             ttls=self._ttls,
         )
 

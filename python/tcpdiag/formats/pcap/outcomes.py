@@ -6,6 +6,8 @@ from dataclasses import replace
 
 from tcpdiag.formats.pcap.endpoint import Outcome
 
+SKEW_S = 0.02  # less would not part a transfer's connections
+SLIGHT_BYTES = 3000
 WHOLE_SHARE = 0.9  # of what the fullest vantage saw; captures start and stop a little apart
 
 
@@ -15,17 +17,25 @@ def one_of_each(connections: list[list[Outcome]]) -> list[Outcome]:
     # All connections between two hosts must be on one clock, whichever way each of them sends.
     sent: Counter[Hashable] = Counter()
     for outcomes in whole:
-        if len(outcomes) > 1:
-            sent.update({_hosts(outcome): outcome.sent_bytes for outcome in outcomes})
+        for outcome in outcomes if outcomes[1:] else ():
+            sent.update(dict.fromkeys(_marks(outcome, outcomes), outcome.sent_bytes))
 
-    def merit(outcome: Outcome) -> tuple[float, ...]:
-        return sent[_hosts(outcome)], not outcome.midway, outcome.sent_bytes, outcome.rtt_s
+    def best(outcomes: list[Outcome]) -> Outcome:
+        def merit(outcome: Outcome) -> tuple[float, ...]:
+            shared = (sent[mark] for mark in _marks(outcome, outcomes))
+            return *shared, not outcome.midway, outcome.sent_bytes, outcome.rtt_s
 
-    return [max(outcomes, key=merit) if outcomes[1:] else outcomes[0] for outcomes in whole]
+        return max(outcomes, key=merit) if outcomes[1:] else outcomes[0]
+
+    return list(map(best, whole))
 
 
-def _hosts(outcome: Outcome) -> Hashable:
-    return outcome.facts.local_address, outcome.facts.remote_address
+def _marks(outcome: Outcome, rivals: list[Outcome]) -> tuple[Hashable, Hashable]:
+    """What a vantage's connections share: whether its clock is ahead, and its nearer host."""
+    hosts = outcome.facts.local_address, outcome.facts.remote_address
+    skew_s = outcome.start_s - min(rival.start_s for rival in rivals)
+    is_ahead = skew_s > SKEW_S + max(rival.rtt_s for rival in rivals)
+    return (frozenset(hosts), is_ahead), hosts
 
 
 def _whole(outcomes: list[Outcome]) -> list[Outcome]:
@@ -33,7 +43,7 @@ def _whole(outcomes: list[Outcome]) -> list[Outcome]:
         return outcomes
     outcomes = [outcome for outcome in outcomes if not outcome.one_way] or outcomes
     seen = [outcome.moved_bytes - outcome.missed_bytes for outcome in outcomes]
-    least = min(WHOLE_SHARE * max(seen), max(seen))
+    least = WHOLE_SHARE * max(seen) - SLIGHT_BYTES
     return [outcome for outcome, size in zip(outcomes, seen, strict=True) if size >= least]
 
 

@@ -78,9 +78,9 @@ def _links(parts: list[_Part]) -> Iterator[tuple[float, _Part, _Part]]:
             gap_s = later.start_s - earlier.end_s
             shared = earlier.tail.keys() & later.head.keys()
             goes_on = [_goes_on(earlier.tail[key], later.head[key]) for key in shared]
-            if any(goes_on) or gap_s < UNLINKED_GAP_S:
-                if all(goes_on) and not _seen_elsewhere(earlier, later):
-                    yield abs(gap_s), earlier, later
+            is_near = bool(shared) or gap_s < UNLINKED_GAP_S
+            if is_near and all(goes_on) and not _seen_elsewhere(earlier, later):
+                yield abs(gap_s), earlier, later
         # The very next byte links two parts even if the clock stepped between them.
         for key, last in earlier.tail.items():
             if last.length and (

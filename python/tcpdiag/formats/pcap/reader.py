@@ -80,7 +80,7 @@ def _read(files: Iterable[BinaryIO], filters: Filters, count_all: Callable[[], N
         seconds=packets.last_s - packets.first_s,
         lost_events=packets.dropped,
         damaged=bool(damage),
-        warnings=damage + _mended(packets, connections) + _blind_spots(packets, outcomes),
+        warnings=damage + _clock_steps(packets.steps_s) + _blind_spots(packets, outcomes),
     )
 
 
@@ -117,21 +117,15 @@ def _damage(packets: Packets) -> list[str]:
     return warnings
 
 
-def _mended(packets: Packets, connections: Connections) -> list[str]:
-    warnings = []
-    if steps_s := packets.steps_s:
-        largest_s = max(steps_s, key=abs)
-        others = f", the largest of {len(steps_s)} steps" if len(steps_s) > 1 else ""
-        warnings.append(
-            f"The capturing host's clock stepped {'forward' if largest_s > 0 else 'back'} by "
-            f"{format_seconds(abs(largest_s))}{others}. Times here run on as if it had not."
-        )
-    if connections.is_guessed:
-        warnings.append(
-            "The file merges two captures of one link, which only the order of their packets tells "
-            "apart. The RTT may be off by the skew of their clocks; the two files give it exactly."
-        )
-    return warnings
+def _clock_steps(steps_s: list[float]) -> list[str]:
+    if not steps_s:
+        return []
+    largest_s = max(steps_s, key=abs)
+    others = f", the largest of {len(steps_s)} steps" if len(steps_s) > 1 else ""
+    return [
+        f"The capturing host's clock stepped {'forward' if largest_s > 0 else 'back'} by "
+        f"{format_seconds(abs(largest_s))}{others}. Times here run on as if it had not."
+    ]
 
 
 def _blind_spots(packets: Packets, outcomes: list[Outcome]) -> list[str]:

@@ -26,6 +26,7 @@ CLEARLY_NEARER = 2  # times sooner than the other end answers
 LAN_ANSWER_S, CLEARLY_NEARER_ON_A_LAN = 50e-6, 4  # where the hosts' own delays count for more
 INITIAL_TTLS = (64, 128, 255)  # a packet that still has one has passed no router
 HANDSHAKE_PACKETS = 16  # hold the handshake, with retries, and the first answers after it
+TELLING_PACKETS = 100  # a shorter connection's guess binds no other
 LARGEST_SCALE = 14
 STAMP_BYTES = 12
 SMALLEST_MSS = 500  # shorter packets are an application's messages, not full segments
@@ -248,24 +249,49 @@ def _first_is_local(first: End, second: End, near_hosts: NearHosts) -> bool:
     if not second.segments:
         return first.payload_bytes > 0
     hosts = [(end.segments[0].route[:-4], end.segments[0].place) for end in (first, second)]
-    if (is_nearer := _first_is_nearer(first, second)) is not None:
-        near_hosts.add(hosts[not is_nearer])
-        return is_nearer
-    if (hosts[0] in near_hosts) != (hosts[1] in near_hosts):
+    is_local = _first_is_plainly_nearer(first, second)
+    if is_local is None and (hosts[0] in near_hosts) != (hosts[1] in near_hosts):
         return hosts[0] in near_hosts
-    return first.payload_bytes >= second.payload_bytes
+    if is_local is None:
+        is_local = _first_is_nearer_on_a_lan(first, second)
+    if is_local is None:
+        is_local = first.payload_bytes >= second.payload_bytes
+        if len(first.segments) + len(second.segments) < TELLING_PACKETS:
+            return is_local
+    near_hosts.add(hosts[not is_local])
+    return is_local
 
 
-def _first_is_nearer(first: End, second: End) -> bool | None:
+def _first_is_plainly_nearer(first: End, second: End) -> bool | None:
     near_s, far_s = sorted((first.answer_s, second.answer_s))
-    first_is_sooner = first.answer_s < second.answer_s
     if HOST_ANSWER_S < far_s < inf and far_s > CLEARLY_NEARER * near_s:
-        return first_is_sooner
+        return first.answer_s < second.answer_s
     if bool(first.segments[0].outgoing) != bool(second.segments[0].outgoing):
         return bool(first.segments[0].outgoing)
-    if LAN_ANSWER_S < far_s < inf and far_s > CLEARLY_NEARER_ON_A_LAN * near_s:
+    return None
+
+
+def _first_is_nearer_on_a_lan(first: End, second: End) -> bool | None:
+    near_s, far_s = sorted((first.answer_s, second.answer_s))
+    first_is_sooner = first.answer_s < second.answer_s
+    if LAN_ANSWER_S < far_s < inf and near_s < min(LAN_ANSWER_S, far_s / CLEARLY_NEARER_ON_A_LAN):
         return first_is_sooner
     unrouted = [end.segments[0].ttl in INITIAL_TTLS for end in (first, second)]
     if unrouted[0] != unrouted[1]:
         return unrouted[0]
+    sender, receiver = sorted((first, second), key=lambda end: -end.payload_bytes)
+    if receiver.answer_s < LAN_ANSWER_S and _arrives_from_a_queue(sender, receiver):
+        return receiver is first
     return first_is_sooner if far_s == inf and near_s < HOST_ANSWER_S else None
+
+
+def _arrives_from_a_queue(sender: End, receiver: End) -> bool:
+    """Whether most data was sent before ACKs that had long passed the capture."""
+    acks = [segment for segment in receiver.segments if segment.stamp is not None]
+    times_s = [segment.time_s for segment in acks]
+    stale = [
+        distance(acks[at - 1].stamp or 0, segment.echo) > 0
+        for segment in sender.segments
+        if segment.length and (at := bisect_left(times_s, segment.time_s - LAN_ANSWER_S))
+    ]
+    return 2 * sum(stale) > len(stale) >= HANDSHAKE_PACKETS

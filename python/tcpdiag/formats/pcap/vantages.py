@@ -98,12 +98,13 @@ class Vantages:
         self._held_since_s = inf
 
     @property
-    def is_guessed(self) -> bool:
-        """Whether two captures were merged, and only the order of packets tells them apart."""
-        return any(
-            untangler.trailing and direction.examples[0].outgoing is None
-            for direction in self._directions
-            for untangler in direction.untanglers.values()
+    def is_ambiguous(self) -> bool:
+        """Whether two captures of one link were merged, and not even their order parts them."""
+        forth, back = (direction.untanglers.values() for direction in self._directions)
+        on_one_host = any(s.outgoing is not None for s in self._directions[0].examples)
+        return not on_one_host and any(
+            one.may_have_swapped(other) or one.is_lopsided()
+            for one, other in (*product(forth, back), *product(back, forth))
         )
 
     def add(self, segment: Segment) -> Iterator[tuple[Vantage, Segment]]:
