@@ -5,6 +5,7 @@ import io
 import json
 import lzma
 import os
+import re
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -69,8 +70,7 @@ def _with_commands(pattern: str) -> list[bytes]:
 
 def _ss() -> list[bytes]:
     outputs = _outputs("ss-*")
-    lines = [output.splitlines(keepends=True) for output in outputs]
-    return outputs + [b"".join(line for line in each if not line[:1].isdigit()) for each in lines]
+    return outputs + [re.sub(rb"(?m)^[\d.]+\n", b"", output) for output in outputs]  # no clock
 
 
 def _iperf3_json() -> list[bytes]:

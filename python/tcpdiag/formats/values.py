@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 # No counter of the kernel or of a tool is wider than 64 bits.
 LARGEST_NUMBER = 2.0**64
+# No clock is finer than a nanosecond, and dividing by far less overflows.
+SMALLEST_NUMBER = 1e-9
 LONGEST_QUOTE = 200
 # Where iperf2 and iperf3 listen unless told otherwise.
 IPERF_PORTS = (5001, 5201)
@@ -23,7 +25,7 @@ def number(value: object) -> float | None:
         parsed = float(value)
     except (ValueError, OverflowError):
         return None
-    return parsed if 0 <= parsed < LARGEST_NUMBER else None
+    return parsed if parsed == 0 or SMALLEST_NUMBER <= parsed < LARGEST_NUMBER else None
 
 
 def whole(value: object) -> int | None:

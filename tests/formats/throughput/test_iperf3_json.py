@@ -166,3 +166,9 @@ def test_the_failure_of_a_later_run_does_not_mark_a_finished_one():
     trace = load_content(events_of(document_of("iperf3-client.json")) + failure)
     assert trace.warnings == ["iperf3 reported: the server is busy."]
     assert trace.flows[0].facts.ending == "closed"
+
+
+def test_a_duration_too_short_to_divide_by_is_no_figure():
+    document = document_of("iperf3-client.json")
+    document["end"]["sum_received"].update(end=1e-320, bits_per_second=None)
+    assert jobs(load_content(json.dumps(document)))[0].totals.goodput_bps < 1e9
