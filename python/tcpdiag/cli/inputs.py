@@ -89,7 +89,7 @@ def load_excerpts(args: Namespace, inputs: Sequence[Input]) -> list[Excerpt]:
     for part in parts:
         if part.leader not in covered:
             raise _outside(part)
-    return [_explained(part, args) for part in parts]
+    return [_explained(part, args, is_alone=len(inputs) == 1) for part in parts]
 
 
 def check_stdin(files: list[str]) -> None:
@@ -144,13 +144,15 @@ def _outside(part: Excerpt) -> InputError:
     )
 
 
-def _explained(part: Excerpt, args: Namespace) -> Excerpt:
+def _explained(part: Excerpt, args: Namespace, is_alone: bool) -> Excerpt:
     trace, is_filtered = part.file.trace, part.file.filters != Filters()
     if trace.flows or not (is_filtered or part.whole.flows):
         return part
     what = "the filters" if args.mask else describe_filters(args)
     reasons = [what] * is_filtered + ["the time span"] * (part.span is not None)
-    warnings = [*trace.warnings, f"No flow in the file matches {' and '.join(reasons)}."]
+    name = f"file {part.number + 1}" if args.mask else part.file.path
+    where = "the file" if is_alone else name
+    warnings = [*trace.warnings, f"No flow in {where} matches {' and '.join(reasons)}."]
     return replace(part, file=replace(part.file, trace=replace(trace, warnings=warnings)))
 
 

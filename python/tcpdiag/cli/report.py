@@ -52,7 +52,9 @@ def report(args: Namespace) -> int:
             return 0
         result = diagnose(traces, args.expect)
         if span := parts[0].span:
-            result = replace(result, from_s=max(span[0], 0.0))
+            # The first file may have ended before the span did.
+            seconds = max(trace.seconds or 0.0 for trace in traces) or result.seconds
+            result = replace(result, from_s=max(span[0], 0.0), seconds=seconds)
         if page:
             from tcpdiag.views.html import render_html
 

@@ -38,7 +38,8 @@ class Reading:
         """A reader keeps most detail of what it is asked for. A pipe has no second reading."""
         source = self.source
         is_gone = isinstance(source, str) and (source == "-" or not Path(source).is_file())
-        if is_gone or (span, filters) == (self.span, self.filters):
+        ignores_span = self.traces[0].source == "pcap"
+        if is_gone or (filters == self.filters and (span == self.span or ignores_span)):
             return self
         return Reading.of(source, span, filters)
 
