@@ -23,6 +23,13 @@ _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]{0,20}[A-Za-z]")
 
 def read_text(file: Opened, span: tuple[float, float] | None, filters: Filters) -> list[Trace]:
     """A trace for each tool whose output is in the file."""
+    try:
+        return _read(file, span, filters)
+    except MemoryError:
+        raise InputError("it needs more memory than this process may use; split the file") from None
+
+
+def _read(file: Opened, span: tuple[float, float] | None, filters: Filters) -> list[Trace]:
     stream, content, stored = file.stream, file.content, file.stored
     refuse_known_binary(content.head)
     encoding = json.detect_encoding(content.head)  # PowerShell's `>` writes UTF-16
@@ -56,8 +63,6 @@ def read_text(file: Opened, span: tuple[float, float] | None, filters: Filters) 
         if "\0" in head:  # binary data also has long lines, but that is not what is wrong
             raise foreign from None
         raise
-    except MemoryError:
-        raise InputError("it needs more memory than this process may use; split the file") from None
     finally:
         text.detach()  # the caller owns the file
     sockets.finish()

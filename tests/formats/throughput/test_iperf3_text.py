@@ -168,10 +168,9 @@ RECEIVED = "[  {}]   0.00-10.04  sec  4.66 GBytes  3.98 Gbits/sec               
 def test_both_ends_summaries_are_one_run(order, reverse, number):
     client = HEADING + SENT.format(5) + RECEIVED.format(5)
     server = HEADING + (SENT if reverse else RECEIVED).format(number)
-    at_client, at_server = load_content("".join([client, server][::order])).flows
-    assert at_client.job is at_server.job
-    assert (sends(at_client), sends(at_server)) == (not reverse, reverse)
-    assert at_client.job.totals == Stated(round(4.66 * 2**30), 10.04, 3.98e9, 7)
+    (sender,) = load_content("".join([client, server][::order])).flows
+    assert (sends(sender), sender.facts.is_server) == (True, reverse)
+    assert sender.job.totals == Stated(round(4.66 * 2**30), 10.04, 3.98e9, 7)
 
 
 @pytest.mark.parametrize("summary", [RECEIVED, SENT + RECEIVED])

@@ -134,7 +134,11 @@ def _job_flows(near: Run, far: Run | None, sending: bool, ids: Iterator[int]) ->
         ),
     )
     for both, totals in zip(ends, stated, strict=True):
-        for stream, run in zip(both, (near, far or near), strict=False):
+        seen = list(zip(both, (near, far or near), strict=False))
+        if None in connection_of(both[0]):
+            # Two ends without ports would pass for two connections. The totals are of both.
+            seen = [max(seen, key=lambda end: (len(end[0].samples or ()), bool(end[0].sending)))]
+        for stream, run in seen:
             facts = _facts(next(ids), stream, run, near)
             yield Flow(facts, _samples(stream, job), job=job, stated=totals)
 
