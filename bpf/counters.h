@@ -2,7 +2,7 @@
 #ifndef TCPDIAG_COUNTERS_H
 #define TCPDIAG_COUNTERS_H
 
-#include "flow.h"
+#include "mptcp.h"
 
 /* At a state change the socket still shows the state that it leaves. */
 static __always_inline bool fin_is_queued(const struct tcp_sock *tp)
@@ -60,6 +60,7 @@ static __always_inline void read_counters(struct flow *flow, const struct tcp_so
     widen(&sample->out_of_order_segments, tp->rcv_ooopack);
     if (kernel_counts_timeouts(tp))
         sample->timeouts += (__u16)(tp->total_rto - sample->timeouts);
+    read_connection_counters(flow, tp);
 }
 
 static __always_inline void read_gauges(struct tcpdiag_sample *sample, const struct tcp_sock *tp)
@@ -74,6 +75,8 @@ static __always_inline void read_gauges(struct tcpdiag_sample *sample, const str
     sample->srtt_us = tp->srtt_us >> 3 ?: UNMEASURED;
     sample->min_rtt_us = tp->rtt_min.s[0].v; /* all ones until measured */
     sample->backoffs = tp->inet_conn.icsk_retransmits;
+    /* Each attempt to send looks a route up and keeps it. */
+    sample->unroutable = !sk->sk_dst_cache && tp->write_seq != tp->snd_una;
     sample->flight_bytes = tp->snd_nxt - tp->snd_una;
     sample->unsent_bytes = tp->write_seq - tp->snd_nxt;
     sample->fin_queued = fin_is_queued(tp);

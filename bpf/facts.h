@@ -63,6 +63,8 @@ static __always_inline void read_handshake(struct flow *flow, const struct tcp_s
     facts->remote_port = bpf_ntohs(COMMON(tp)->skc_dport);
     facts->local_first_seq = tp->snd_una - tp->bytes_acked + flow->syn_bytes;
     facts->remote_first_seq = tp->rcv_nxt - tp->bytes_received;
+    facts->mptcp_token = token_of(connection_of(tp));
+    facts->is_later_subflow = is_later_subflow(tp);
     facts->peer_mss = tp->rx_opt.mss_clamp;
     facts->window_scaling = OPTION(tp, wscale_ok);
     facts->local_window_scale = OPTION(tp, rcv_wscale);

@@ -2,10 +2,13 @@
 #ifndef TCPDIAG_FILTER_H
 #define TCPDIAG_FILTER_H
 
-#include "flow.h"
+#include "mptcp.h"
 
 #define FOR_EACH_FILTER(i, count)                                                                  \
     for (__u32 i = 0; i < TCPDIAG_MAX_FILTERS && i < settings.count; i++)
+
+/* A later subflow has been seen that goes to another port than its watched connection. */
+bool watches_other_ports = false;
 
 static __always_inline bool netns_matches(__u32 netns)
 {
@@ -46,10 +49,20 @@ static __always_inline bool on_watched_port(const struct tcp_sock *tp)
 }
 
 /* The same two tests for an established socket, with no helper call and few cache lines. */
-static __always_inline bool may_be_watched(const struct sock_common *sk)
+static __always_inline bool may_be_watched(const struct sock *sk)
 {
-    return (!settings.port_count || ports_match(sk->skc_num, bpf_ntohs(sk->skc_dport))) &&
-           in_watched_netns(sk);
+    const struct sock_common *common = &sk->__sk_common;
+
+    return (!settings.port_count || ports_match(common->skc_num, bpf_ntohs(common->skc_dport)) ||
+            (watches_other_ports && sk->sk_bpf_storage)) &&
+           in_watched_netns(common);
+}
+
+static __always_inline void map_ipv4(__u32 *mapped, __be32 address)
+{
+    mapped[0] = mapped[1] = 0;
+    mapped[2] = bpf_htonl(0xffff);
+    mapped[3] = address;
 }
 
 /* An IPv6 socket that carries IPv4 already holds mapped addresses. */
@@ -60,10 +73,8 @@ static __always_inline void read_addresses(const struct tcp_sock *tp, __u32 *loc
         bpf_core_read(remote, 16, &COMMON(tp)->skc_v6_daddr);
         return;
     }
-    local[0] = local[1] = remote[0] = remote[1] = 0;
-    local[2] = remote[2] = bpf_htonl(0xffff);
-    local[3] = COMMON(tp)->skc_rcv_saddr;
-    remote[3] = COMMON(tp)->skc_daddr;
+    map_ipv4(local, COMMON(tp)->skc_rcv_saddr);
+    map_ipv4(remote, COMMON(tp)->skc_daddr);
 }
 
 static __always_inline bool in_network(const __u32 *address,
@@ -76,11 +87,8 @@ static __always_inline bool in_network(const __u32 *address,
     return !difference;
 }
 
-static __noinline bool hosts_match(const struct tcp_sock *tp)
+static __always_inline bool either_is_watched(const __u32 *local, const __u32 *remote)
 {
-    __u32 local[4], remote[4];
-
-    read_addresses(tp, local, remote);
     FOR_EACH_FILTER(i, host_count)
     {
         if (in_network(local, &settings.hosts[i]) || in_network(remote, &settings.hosts[i]))
@@ -89,14 +97,43 @@ static __noinline bool hosts_match(const struct tcp_sock *tp)
     return false;
 }
 
-static __always_inline bool with_watched_host(const struct tcp_sock *tp)
+static __noinline bool hosts_match(const struct tcp_sock *tp)
 {
-    return !settings.host_count || hosts_match(tp);
+    __u32 local[4], remote[4];
+
+    read_addresses(tp, local, remote);
+    return either_is_watched(local, remote);
+}
+
+/* An MPTCP socket keeps the ports and addresses of its first subflow. */
+static __noinline bool first_subflow_matches(const struct tcp_sock *tp)
+{
+    const struct inet_sock *connection = connection_of(tp);
+    const struct sock_common *common = &connection->sk.__sk_common;
+    __u32 local[4], remote[4];
+
+    if (!connection || !ports_match(bpf_ntohs(BPF_CORE_READ(connection, inet_sport)),
+                                    bpf_ntohs(BPF_CORE_READ(common, skc_dport))))
+        return false;
+    if (!settings.host_count)
+        return true;
+    if (BPF_CORE_READ(common, skc_family) == AF_INET6) {
+        bpf_core_read(local, 16, &common->skc_v6_rcv_saddr);
+        bpf_core_read(remote, 16, &common->skc_v6_daddr);
+    } else {
+        map_ipv4(local, BPF_CORE_READ(common, skc_rcv_saddr));
+        map_ipv4(remote, BPF_CORE_READ(common, skc_daddr));
+    }
+    return either_is_watched(local, remote);
 }
 
 static __always_inline bool connection_matches(const struct tcp_sock *tp)
 {
-    return on_watched_port(tp) && in_watched_netns(COMMON(tp)) && with_watched_host(tp);
+    if (!in_watched_netns(COMMON(tp)))
+        return false;
+    if (on_watched_port(tp) && (!settings.host_count || hosts_match(tp)))
+        return true;
+    return is_later_subflow(tp) && first_subflow_matches(tp);
 }
 
 #endif

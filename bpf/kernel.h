@@ -18,9 +18,10 @@
 #define bpf_core_field_offset(field) __builtin_preserve_field_info(field, BPF_FIELD_BYTE_OFFSET)
 #endif
 
-enum { AF_INET = 2, AF_INET6 = 10, IPPROTO_TCP = 6 };
+enum { AF_INET = 2, AF_INET6 = 10, IPPROTO_TCP = 6, IPPROTO_MPTCP = 262 };
 enum { EPIPE = 32, ECONNRESET = 104, ETIMEDOUT = 110 };
 enum { INITIAL_PID_NAMESPACE = 0xeffffffc }; /* its inode */
+enum { PF_WQ_WORKER = 0x20, PF_KTHREAD = 0x200000 };
 enum { IFF_MASTER = 0x400, IFF_SLAVE = 0x800 };
 enum { SOCK_SNDBUF_LOCK = 1, SOCK_RCVBUF_LOCK = 2 };
 enum { SOCK_DONE = 1 << 1 };      /* in skc_flags: a FIN arrived */
@@ -101,6 +102,7 @@ struct sock_common {
 
 struct socket {
     unsigned long flags;
+    struct file *file;
     struct sock *sk;
 };
 
@@ -140,6 +142,7 @@ struct tcp_congestion_ops {
 struct inet_connection_sock {
     struct inet_sock icsk_inet;
     const struct tcp_congestion_ops *icsk_ca_ops;
+    void *icsk_ulp_data;
     __u8 icsk_ca_state : 5;
     __u8 icsk_retransmits;
     struct {
@@ -182,6 +185,7 @@ struct tcp_sock {
     __u16 advmss, gso_segs;
     __u16 total_rto; /* since Linux 6.7 */
     __u8 ecn_flags;
+    bool is_mptcp; /* where it is built in */
     __u8 nonagle : 4;
     __u8 tcp_usec_ts : 1; /* since Linux 6.7 */
     struct list_head tsorted_sent_queue;
@@ -242,6 +246,7 @@ struct signal_struct {
 };
 
 struct task_struct {
+    unsigned int flags;
     __u32 tgid;
     char comm[16];
     struct task_struct *group_leader, *real_parent;

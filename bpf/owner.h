@@ -30,6 +30,20 @@ struct {
     __type(value, struct owner);
 } listeners SEC(".maps");
 
+/* The kernel opens later subflows by itself. They take their owner from here, by connection. */
+struct connection_owner {
+    struct owner owner;
+    __u32 token; /* tells it from an earlier connection at the same address */
+};
+
+struct {
+    __uint(type, BPF_MAP_TYPE_HASH);
+    __uint(map_flags, BPF_F_NO_PREALLOC);
+    __uint(max_entries, 131072);
+    __type(key, __u64);
+    __type(value, struct connection_owner);
+} connection_owners SEC(".maps");
+
 /* The sockets that were open at the start, by address, and the namespaces that they are in. */
 struct {
     __uint(type, BPF_MAP_TYPE_HASH);
@@ -162,13 +176,29 @@ static __always_inline struct flow *assign(const struct tcp_sock *tp, const stru
     return flow;
 }
 
+/* A kworker does anybody's work, so it owns nothing. A thread such as nfsd has one job. */
+static __always_inline bool may_own(const struct task_struct *task)
+{
+    return !(task->flags & PF_WQ_WORKER) && owner_matches(task);
+}
+
+/* The kernel reads its own sockets in softirq, and in any process that happens to unlock one. */
+static __always_inline bool is_read_by_current_task(const struct sock *sk)
+{
+    const struct socket *socket = sk->sk_socket;
+
+    if (!sk->sk_lock.owned)
+        return false;
+    return (socket && socket->file) || bpf_get_current_task_btf()->flags & PF_KTHREAD;
+}
+
 /* Makes the running process the socket's owner, if it passes the filters. */
 static __always_inline struct flow *claim(const struct tcp_sock *tp)
 {
     const struct task_struct *task = bpf_get_current_task_btf();
     struct owner owner;
 
-    if (!owner_matches(task))
+    if (!may_own(task))
         return NULL;
     identify(task, &owner);
     return assign(tp, &owner);
@@ -194,7 +224,7 @@ static __always_inline void claim_listener(const struct tcp_sock *tp)
     const struct task_struct *task = bpf_get_current_task_btf();
     struct owner owner;
 
-    if (!owner_matches(task)) {
+    if (!may_own(task)) {
         forget_listener(tp); /* one at the same address, whose close was missed */
         return;
     }
@@ -211,15 +241,60 @@ static __always_inline void inherit_owner(const struct tcp_sock *tp)
         assign(tp, owner);
 }
 
+static __always_inline void remember_connection(const struct tcp_sock *tp,
+                                                const struct owner *owner)
+{
+    const struct inet_sock *connection = connection_of(tp);
+    struct connection_owner entry = {};
+    __u64 key = (__u64)connection;
+
+    if (!connection)
+        return;
+    entry.owner = *owner;
+    entry.token = token_of(connection);
+    if (bpf_map_update_elem(&connection_owners, &key, &entry, BPF_ANY))
+        count_lost();
+}
+
+static __always_inline void forget_connection(const struct sock *connection)
+{
+    __u64 key = (__u64)connection;
+
+    bpf_map_delete_elem(&connection_owners, &key);
+}
+
+/* For a subflow that has just opened. Any MPTCP listener may have accepted a later one. */
+static __noinline void share_owner(const struct tcp_sock *tp)
+{
+    const struct flow *flow = find_flow(tp);
+
+    if (is_later_subflow(tp)) {
+        const struct inet_sock *connection = connection_of(tp);
+        __u64 key = (__u64)connection;
+        const struct connection_owner *known = bpf_map_lookup_elem(&connection_owners, &key);
+
+        if (known && known->token == token_of(connection))
+            assign(tp, &known->owner);
+        else if (flow)
+            bpf_sk_storage_delete(&flows, (void *)tp);
+    } else if (flow) {
+        struct owner owner = {.tgid = flow->owner_tgid, .pid = flow->facts.pid};
+
+        __builtin_memcpy(owner.comm, flow->facts.comm, TCPDIAG_NAME_SIZE);
+        remember_connection(tp, &owner);
+    }
+}
+
 /* Only notes who holds a socket: some verifiers let no storage be reached through a file. */
 static __always_inline void note_holder(const struct sock *sk, const struct task_struct *task)
 {
     __u32 netns = BPF_CORE_READ(sk, __sk_common.skc_net.net, ns.inum);
     __u64 address = (__u64)sk;
+    __u16 protocol = BPF_CORE_READ_BITFIELD_PROBED(sk, sk_protocol);
     struct owner owner;
     bool in_use = true;
 
-    if (BPF_CORE_READ_BITFIELD_PROBED(sk, sk_protocol) != IPPROTO_TCP || !netns_matches(netns) ||
+    if ((protocol != IPPROTO_TCP && protocol != IPPROTO_MPTCP) || !netns_matches(netns) ||
         !owner_matches(task))
         return;
     identify(task, &owner);
@@ -230,7 +305,7 @@ static __always_inline void note_holder(const struct sock *sk, const struct task
 
 static __always_inline const struct owner *holder_of(const struct tcp_sock *tp)
 {
-    __u64 address = (__u64)tp;
+    __u64 address = (__u64)connection_of(tp) ?: (__u64)tp;
 
     return bpf_map_lookup_elem(&holders, &address);
 }

@@ -35,6 +35,13 @@ struct tcpdiag_settings {
     __u64 cgroups[TCPDIAG_MAX_FILTERS];
 };
 
+/* Offsets in the kernel's structs, in bytes unless named otherwise; 0 for a member that it lacks.
+ */
+struct tcpdiag_mptcp_layout {
+    __u32 connection, request_join_bit, mp_join_bit;      /* in mptcp_subflow_context */
+    __u32 token, bytes_sent, bytes_acked, bytes_received; /* in mptcp_sock */
+};
+
 /* Running totals of what the watched flows ask of the capture. */
 struct tcpdiag_demand {
     __u64 acked_bytes, received_bytes, packets;
@@ -135,6 +142,8 @@ enum tcpdiag_ending {
     FIELD(__u64, gap_bytes)                                                                        \
     FIELD(__u64, late_bytes)                                                                       \
     FIELD(__u64, duplicate_bytes)                                                                  \
+    FIELD(__u64, mptcp_acked_bytes)                                                                \
+    FIELD(__u64, mptcp_received_bytes)                                                             \
     FIELD(__u64, pacing_bps)                                                                       \
     FIELD(__u64, pacing_cap_bps)                                                                   \
     FIELD(__u64, delivery_bps)                                                                     \
@@ -160,6 +169,7 @@ enum tcpdiag_ending {
     FIELD(__u8, received_dscp)                                                                     \
     FIELD(__u8, fin_queued)                                                                        \
     FIELD(__u8, backoffs)                                                                          \
+    FIELD(__u8, unroutable)                                                                        \
     FIELD(__u8, limit)                                                                             \
     FIELD(__u8, drop_place)
 
@@ -176,11 +186,13 @@ enum tcpdiag_ending {
     FIELD(__u32, pid)                                                                              \
     FIELD(__u32, local_first_seq)                                                                  \
     FIELD(__u32, remote_first_seq)                                                                 \
+    FIELD(__u32, mptcp_token)                                                                      \
     FIELD(__u16, local_port)                                                                       \
     FIELD(__u16, remote_port)                                                                      \
     FIELD(__u16, advertised_mss)                                                                   \
     FIELD(__u16, peer_mss)                                                                         \
     FIELD(__u8, is_server)                                                                         \
+    FIELD(__u8, is_later_subflow)                                                                  \
     FIELD(__u8, joined_late)                                                                       \
     FIELD(__u8, window_scaling)                                                                    \
     FIELD(__u8, local_window_scale)                                                                \

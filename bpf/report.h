@@ -160,6 +160,8 @@ static __noinline void start_flow(struct flow *flow, const struct tcp_sock *tp, 
     flow->syn_bytes = joined_late ? !is_server : tp->bytes_acked > 0;
     read_handshake(flow, tp);
     flow->facts_unsent = true;
+    if (!on_watched_port(tp))
+        watches_other_ports = true;
 
     flow->start_us = joined_late ? now_us - LATE_FLOW_AGE_US : now_us;
     flow->accounted_us = flow->packet_us = flow->progress_us = now_us;
@@ -168,6 +170,7 @@ static __noinline void start_flow(struct flow *flow, const struct tcp_sock *tp, 
     flow->highest_seq = flow->highest_seq_newer = flow->highest_seq_older = tp->rcv_nxt;
     flow->recovery_end_seq = tp->snd_una - 1;
     sample->loss_flight_bytes = UNMEASURED;
+    sample->mptcp_acked_bytes = sample->mptcp_received_bytes = UNMEASURED;
     sample->received_ttl = sample->reset_ttl = UNMEASURED;
     sample->received_dscp = sample->drop_place = UNMEASURED;
     reset_extremes(sample);

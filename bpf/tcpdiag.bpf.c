@@ -25,9 +25,7 @@ static __always_inline struct flow *find_or_create_flow(const struct tcp_sock *t
 {
     struct flow *flow = find_flow(tp);
 
-    if (flow || filters_by_owner() || !with_watched_host(tp))
-        return flow;
-    return create_flow(tp);
+    return flow || filters_by_owner() ? flow : create_flow(tp);
 }
 
 static __noinline void count_packet(struct sock *sk, const struct sk_buff *skb)
@@ -41,12 +39,12 @@ static __noinline void count_packet(struct sock *sk, const struct sk_buff *skb)
     if (!tp)
         return;
     prefetch_socket(tp);
-    flow = find_or_create_flow(tp);
-    if (!flow)
-        return;
-    prefetch_flow(flow);
-    if (!flow->started) {
-        if (!with_watched_host(tp))
+    flow = find_flow(tp);
+    if (flow)
+        prefetch_flow(flow);
+    if (!flow || !flow->started) {
+        flow = connection_matches(tp) ? find_or_create_flow(tp) : NULL;
+        if (!flow)
             return;
         start_flow(flow, tp, true);
     }
@@ -94,7 +92,7 @@ static __always_inline bool may_have_watched_owner(const struct sock *sk)
 SEC("tp_btf/tcp_probe")
 int BPF_PROG(on_packet, struct sock *sk, const struct sk_buff *skb)
 {
-    if (may_be_watched(&sk->__sk_common) && may_have_watched_owner(sk) && !passes_in_rest(sk, skb))
+    if (may_be_watched(sk) && may_have_watched_owner(sk) && !passes_in_rest(sk, skb))
         count_packet(sk, skb);
     return 0;
 }
@@ -141,10 +139,16 @@ int BPF_PROG(on_state, struct sock *sk, int old_state, int new_state)
     if (is_closing(new_state) || !in_watched_netns(&sk->__sk_common))
         return 0;
     tp = bpf_skc_to_tcp_sock(sk);
-    if (!tp)
+    if (!tp) {
+        if (new_state == TCP_CLOSE)
+            forget_connection(sk);
         return 0;
+    }
+    if (new_state == TCP_ESTABLISHED && is_subflow(tp))
+        share_owner(tp);
     if (new_state == TCP_SYN_SENT) {
-        claim(tp); /* connect() runs in its process, but the ports are not final yet */
+        if (!is_later_subflow(tp))
+            claim(tp); /* connect() runs in its process, but the ports are not final yet */
     } else if (new_state == TCP_LISTEN) {
         claim_listener(tp);
     } else if (old_state == TCP_LISTEN) {
@@ -182,11 +186,10 @@ int BPF_PROG(on_read, struct sock *sk)
     const struct tcp_sock *tp;
     struct flow *flow;
 
-    if (!may_be_watched(&sk->__sk_common) || is_resting(slot, cookie))
+    if (!may_be_watched(sk) || is_resting(slot, cookie))
         return 0;
     tp = bpf_skc_to_tcp_sock(sk);
-    /* In-kernel readers run in softirq without the lock, and `current` is then unrelated. */
-    if (!tp || !sk->sk_lock.owned)
+    if (!tp || !is_read_by_current_task(sk))
         return 0;
     flow = find_flow(tp);
     if (flow && flow->may_rest)
@@ -284,7 +287,7 @@ int adopt(struct bpf_iter__tcp *context)
     const struct owner *holder;
     struct flow *flow;
 
-    if (!tp || !in_watched_netns(COMMON(tp)) || (is_connected(tp) && !connection_matches(tp)))
+    if (!tp || !in_watched_netns(COMMON(tp)))
         return 0;
     holder = holder_of(tp);
     if (COMMON(tp)->skc_state == TCP_LISTEN) {
@@ -292,6 +295,10 @@ int adopt(struct bpf_iter__tcp *context)
             remember_listener(tp, holder);
         return 0;
     }
+    if (holder)
+        remember_connection(tp, holder);
+    if (is_connected(tp) && !connection_matches(tp))
+        return 0;
     flow = holder ? assign(tp, holder) : find_or_create_flow(tp);
     if (flow && !flow->started && is_connected(tp)) {
         start_flow(flow, tp, true);

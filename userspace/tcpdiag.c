@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "drop_reasons.h"
+#include "mptcp_layout.h"
 #include "pace.h"
 #include "reader.h"
 #include "tcpdiag.skel.h"
@@ -80,6 +81,7 @@ static int configure(struct tcpdiag_bpf *bpf, const struct tcpdiag_settings *set
     bpf->rodata->settings.routine_bytes = ring_bytes - MIN(ring_bytes / 2, RESERVED_BYTES);
     bpf->bss->pace.stride = 1;
     bpf->rodata->drops_are_watched = tcpdiag_resolve_drop_places(kernel, bpf->rodata->drop_places);
+    bpf->rodata->mptcp = tcpdiag_resolve_mptcp_layout(kernel);
     btf__free(kernel);
     bpf_map__set_max_entries(bpf->maps.records, ring_bytes);
     bpf_program__set_autoload(bpf->progs.on_drop, bpf->rodata->drops_are_watched);

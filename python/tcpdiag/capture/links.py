@@ -16,7 +16,9 @@ MOST_LINKS = 64  # a container host has hundreds; those in use and real NICs com
 
 _GET_LINK = 18
 _IFINFO = struct.Struct("=2xHi8x")  # hardware type, index
-_NAME, _MTU, _MASTER, _LINK_INFO, _STATS64 = 3, 4, 10, 18, 23
+_FLAGS = struct.Struct("=8xI")
+_UP_WITH_CARRIER = 0x10001  # IFF_UP and IFF_LOWER_UP
+_NAME, _MTU, _MASTER, _LINK_INFO, _STATS64, _CARRIER_CHANGES = 3, 4, 10, 18, 23, 35
 _INFO_KIND = 1
 _LOOPBACK = 772
 _BONDS = ("bond", "team")
@@ -88,12 +90,13 @@ def read_link_counters(names: Collection[str]) -> dict[str, dict[str, float]]:
             body = _IFINFO.pack(0, 0) + attribute(_NAME, name.encode() + b"\0")
             with suppress(OSError):
                 (reply,) = request(connection, _GET_LINK, body, dump=False)
-                counters[name] = _counters(attributes(reply, _IFINFO.size)[_STATS64])
+                counters[name] = _counters(reply)
     return counters
 
 
-def _counters(data: bytes) -> dict[str, float]:
-    stats = dict(zip(_STATS_FIELDS.split(), _STATS.unpack_from(data), strict=True))
+def _counters(reply: bytes) -> dict[str, float]:
+    fields, (flags,) = attributes(reply, _IFINFO.size), _FLAGS.unpack_from(reply)
+    stats = dict(zip(_STATS_FIELDS.split(), _STATS.unpack_from(fields[_STATS64]), strict=True))
     return {
         "tx_bytes": stats["tx_bytes"],
         "rx_bytes": stats["rx_bytes"],
@@ -102,4 +105,6 @@ def _counters(data: bytes) -> dict[str, float]:
         # Drivers differ in which of these they use, and some count one event in two.
         "rx_overruns": max(stats["rx_over"], stats["rx_fifo"], stats["rx_missed"]),
         "errors": stats["rx_errors"] + stats["tx_errors"],
+        "up": int(flags & _UP_WITH_CARRIER == _UP_WITH_CARRIER),
+        "carrier_changes": int.from_bytes(fields[_CARRIER_CHANGES], sys.byteorder),
     }

@@ -38,12 +38,13 @@ def _name(padded: bytes) -> str | None:
 
 _FLAGS = """
     is_server window_scaling sack timestamps ecn send_buffer_fixed receive_buffer_fixed joined_late
+    is_later_subflow
 """
 # Other fields are numbers.
 _READERS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("local_address", "remote_address"), address_text),
     **dict.fromkeys(("comm", "congestion_control", "interface", "bond_member"), _name),
-    **dict.fromkeys(("pid", "advertised_mss"), lambda number: number or None),
+    **dict.fromkeys(("pid", "advertised_mss", "mptcp_token"), lambda number: number or None),
     **dict.fromkeys(_FLAGS.split(), bool),
     "ending": _ENDINGS.__getitem__,
 }

@@ -97,6 +97,7 @@ _LOSS = (
     _counter("ecn_marked_segments", "segments", "Segments delivered under an ECN congestion mark"),
     _counter("timeouts", "events", "Retransmission timeouts"),
     _gauge("backoffs", "events", "Timeouts in a row with no answer"),
+    _gauge("unroutable", "0 or 1", "Data waits, and this host has no route to the peer"),
     _counter("recoveries", "events", "Times that loss recovery began"),
     _counter("recovery_us", "us", "Time in loss recovery, timeouts included"),
     _counter("loss_runs", "events", "Runs of adjacent segments that were retransmitted"),
@@ -140,7 +141,12 @@ _RECEIVING = (
     _gauge("received_dscp", "DSCP", "DSCP of an arriving packet"),
 )
 
-SOCKET = Schema(*_SENDING, *_ROUND_TRIP, *_LOSS, *_LIMITS, *_RECEIVING)
+_MPTCP = (
+    _counter("mptcp_acked_bytes", "B", "Acknowledged on a subflow's whole MPTCP connection"),
+    _counter("mptcp_received_bytes", "B", "Received on a subflow's whole MPTCP connection"),
+)
+
+SOCKET = Schema(*_SENDING, *_ROUND_TRIP, *_LOSS, *_LIMITS, *_RECEIVING, *_MPTCP)
 
 PACKET = Schema(
     _counter("sent_bytes", "B", "Payload sent, with retransmissions"),
@@ -156,6 +162,8 @@ LINK = Schema(
     _counter("rx_dropped", "packets", "Dropped on the way in, or missed for a full ring"),
     _counter("rx_overruns", "packets", "Lost because the NIC's ring or FIFO was full"),
     _counter("errors", "packets", "Damaged frames and transmit errors"),
+    _gauge("up", "0 or 1", "The interface is enabled, and has a carrier"),
+    _counter("carrier_changes", "events", "Times that the carrier came or went"),
 )
 
 PROCESS = Schema(

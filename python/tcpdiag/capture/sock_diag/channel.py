@@ -40,9 +40,7 @@ class Channel:
     def __init__(self, ports: Sequence[tuple[int, int]], epoch_s: float) -> None:
         self._epoch_s = epoch_s
         is_short = 0 < len(ports) <= _MOST_KERNEL_PORT_RANGES
-        body = attribute(_BYTECODE, port_program(ports)) if is_short else b""
-        header = _REQUEST.size + len(body), _TCPDIAG_GETSOCK, _DUMP
-        self._request = _REQUEST.pack(*header, REQUESTED_ATTRIBUTES, _STATES) + body
+        self._port_filter = attribute(_BYTECODE, port_program(ports)) if is_short else b""
         self._closed = Answers()
         self.lost_closings = 0
         with socket.socket() as unused:
@@ -68,9 +66,11 @@ class Channel:
     def close(self) -> None:
         self._sockets.close()
 
-    def dump(self) -> Sockets:
+    def dump(self, *, on_any_port: bool = False) -> Sockets:
         """Every connection and listener."""
-        self._dumps.send(self._request)
+        body = b"" if on_any_port else self._port_filter
+        header = _REQUEST.size + len(body), _TCPDIAG_GETSOCK, _DUMP
+        self._dumps.send(_REQUEST.pack(*header, REQUESTED_ATTRIBUTES, _STATES) + body)
         answers = Answers()
         while not answers.add(self._dumps.recv(_DATAGRAM_BYTES), time.monotonic() - self._epoch_s):
             pass

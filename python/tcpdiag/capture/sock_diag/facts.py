@@ -43,6 +43,7 @@ class Describer:
         if now_s > self._expiry_s:
             self._interfaces, self._names, self._expiry_s = {}, {}, now_s + _ROUTES_LAST_S
         fields = "local_port remote_port options advmss congestion_control tos tclass device"
+        fields += " mptcp_token is_later_subflow"
         columns = {name: sockets[name] for name in fields.split()}
         columns |= {name: notes[name] for name in notes.dtype.names or ()}
         columns["local_scale"], columns["peer_scale"] = window_scales(sockets)
@@ -78,6 +79,8 @@ class Describer:
                     interface=self._interface(local, remote, row["device"]),
                     joined_late=row["joined_late"],
                     ending=_ENDINGS[row["ending"]],
+                    mptcp_token=row["mptcp_token"] or None,
+                    is_later_subflow=bool(row["is_later_subflow"]),
                 )
             )
         return flows

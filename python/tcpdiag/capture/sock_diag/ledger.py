@@ -172,6 +172,8 @@ class Ledger:
             for field in _KEPT:
                 sockets[field][is_destroyed] = earlier[field][is_destroyed]
             sockets["time_s"] = np.minimum(sockets["time_s"], notes["missed_s"])
+        for field in "mptcp_token", "is_later_subflow":
+            np.copyto(sockets[field], earlier[field], where=sockets[field] == 0)
         syn = ~notes["is_server"]
         fin_acked, fin_arrived = handshakes.fins(self._fields, sockets, earlier, syn)
         rows = self._sampler.rows(sockets, earlier, before, syn, (fin_acked, fin_arrived))
@@ -185,7 +187,7 @@ class Ledger:
         ending = np.where(is_destroyed, np.where(fin_acked, CLOSED, GONE), OPEN)
         notes["has_new_facts"] |= ending != notes["ending"]
         notes["ending"] = ending
-        for field in "congestion_control", "tos", "tclass":
+        for field in "congestion_control", "tos", "tclass", "mptcp_token":
             notes["has_new_facts"] |= sockets[field] != earlier[field]
         self.sockets.put(at, sockets)
         self.notes.put(at, notes)

@@ -10,6 +10,7 @@ from tcpdiag.capture.sock_diag.ledger import OPEN, Ledger
 from tcpdiag.capture.sock_diag.owners import Cgroups, Family, Owner, Owners
 from tcpdiag.capture.sock_diag.pace import Allowance
 from tcpdiag.capture.sock_diag.samples import FIN_QUEUED, Flags
+from tcpdiag.capture.sock_diag.subflows import follow_chosen, siblings
 from tcpdiag.capture.sock_diag.wire import Sockets, State
 from tcpdiag.model.filters import Filters
 
@@ -37,8 +38,8 @@ class Selection:
         self._exits, self._exited_s = 0, -np.inf
         self.unclaimed_flows = 0  # left out because they were gone before their owner was seen
 
-    def by_ends(self, sockets: Sockets) -> Sockets:
-        """The connections with the chosen ports and hosts."""
+    def by_ends(self, sockets: Sockets, known: Sockets) -> Sockets:
+        """The connections with the chosen ports and hosts, with their later subflows."""
         on_port = np.full(len(sockets), not self._filters.ports)
         with_host = np.full(len(sockets), not self._networks)
         for end in "local", "remote":
@@ -47,7 +48,9 @@ class Selection:
                 on_port |= (low <= port) & (port <= high)
             for prefix, mask in self._networks:
                 with_host |= (address & mask == prefix).all(axis=1)
-        return sockets.compress(on_port & with_host & (sockets["remote_port"] != 0))
+        is_chosen = on_port & with_host
+        is_chosen |= follow_chosen(sockets, is_chosen, known)
+        return sockets.compress(is_chosen & (sockets["remote_port"] != 0))
 
     def by_owner(
         self, ledger: Ledger, listeners: Sockets, connecting: Sockets, now_s: float
@@ -140,7 +143,12 @@ class Selection:
         listeners: Sockets,
         now_s: float,
     ) -> None:
-        """An accepted connection goes with its listener, and any other with its like."""
+        """A subflow goes with its connection, an accepted one with its listener, and any other
+        with its like."""
+        notes = ledger.notes
+        for place, sibling in siblings(ledger.sockets, heirs, notes["pid"] != 0):
+            _assign(notes, place, Owner(notes["pid"][sibling], notes["comm"][sibling]))
+        heirs = heirs[notes["pid"][heirs] == 0]
         is_server = ledger.notes["is_server"][heirs]
         servers, clients = heirs[is_server], heirs[~is_server]
         for listener, accepted in by_listener(ledger.sockets.take(servers), listeners):

@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing
 import numpy as np
 
 from tcpdiag.capture.batches import BATCH_MOST_SAMPLES, LOOK_AROUND_S, joined
-from tcpdiag.capture.sock_diag import place, samples, wire
+from tcpdiag.capture.sock_diag import place, samples, subflows, wire
 from tcpdiag.capture.sock_diag.channel import Channel
 from tcpdiag.capture.sock_diag.facts import Describer
 from tcpdiag.capture.sock_diag.ledger import Ledger
@@ -142,12 +142,15 @@ class SockDiagCapture:
         """Returns the number of samples that it gave."""
         began_s = self._now_s()
         try:
-            dumped = self._channel.dump()
+            # A later subflow may go to another port.
+            dumped = self._channel.dump(on_any_port=self._ledger.sockets["mptcp_token"].any())
         except OSError as error:
             raise _failure(error) from error
+        subflows.mark_by_inode(dumped)
         self._channel.listen(_MOST_CLOSINGS)
         self._note_listeners(dumped.compress(dumped["state"] == wire.State.LISTEN), began_s)
-        sockets = self._selection.by_ends(wire.joined([dumped, self._channel.take_closed()]))
+        seen = wire.joined([dumped, self._channel.take_closed()])
+        sockets = self._selection.by_ends(seen, self._ledger.sockets)
         is_connecting = sockets["state"] == wire.State.SYN_SENT
         self._connecting = sockets.compress(is_connecting)
         young_s = None if is_regular else _YOUNG_DIVISOR * self._interval_s
@@ -174,7 +177,8 @@ class SockDiagCapture:
 
     def _read_closings(self) -> None:
         if len(closed := self._channel.take_closed()):
-            self._ledger.read(self._selection.by_ends(closed), self._listeners["local_port"], None)
+            chosen = self._selection.by_ends(closed, self._ledger.sockets)
+            self._ledger.read(chosen, self._listeners["local_port"], None)
             self._hand_over()
 
     def _hand_over(self, *, everything: bool = False) -> None:

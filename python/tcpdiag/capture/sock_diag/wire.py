@@ -2,12 +2,15 @@
 
 import os
 import struct
+import sys
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
+
+from tcpdiag.capture.rtnetlink import attributes
 
 Sockets = NDArray[np.void]  # of SOCKET
 
@@ -50,7 +53,9 @@ _TCP_INFO = [
     *_named("u4", "total_rto_time"),
 ]
 _MEMORY = _named("u4", "rmem_alloc rcvbuf wmem_alloc sndbuf fwd_alloc wmem_queued")
-_INFO = 2
+_INFO, _UPPER_LAYER = 2, 19
+_MPTCP, _LOCAL_TOKEN, _SUBFLOW_FLAGS = 3, 2, 8  # nested in _UPPER_LAYER; see linux/mptcp.h
+_JOINED = 0b1100  # by either end
 # By attribute type.
 _ATTRIBUTES = {
     _INFO: _TCP_INFO,
@@ -69,6 +74,8 @@ SOCKET = np.dtype(
         *(field for fields in _ATTRIBUTES.values() for field in fields),
         ("cookie", "u8"),
         ("time_s", "f8"),
+        ("mptcp_token", "u4"),
+        ("is_later_subflow", "u4"),
     ]
 )
 _OFFSETS = {name: place[1] for name, place in (SOCKET.fields or {}).items()}
@@ -128,11 +135,17 @@ class Answers:
         packed = np.zeros((len(starts), SOCKET.itemsize), "u1")
         packed[:, :_MESSAGE_BYTES] = windows[starts + _HEADER.size, :_MESSAGE_BYTES]
         has_info = np.zeros(len(starts), bool)
+        sockets = packed.view(SOCKET)[:, 0]
         for kind, rows, at, size in _attributes(data, starts):
+            if kind == _UPPER_LAYER:
+                subflows = [_subflow(data[start : start + size].tobytes()) for start in at]
+                sockets["mptcp_token"][rows], sockets["is_later_subflow"][rows] = zip(
+                    *subflows, strict=True
+                )
+                continue
             offset, most = _PLACES[kind]
             packed[rows, offset : offset + min(size, most)] = windows[at, : min(size, most)]
             has_info[rows] |= kind == _INFO
-        sockets = packed.view(SOCKET)[:, 0]
         sockets["time_s"] = self._times_s
         sockets["cookie"] = sockets["cookie_high"].astype("u8") << 32 | sockets["cookie_low"]
         is_ipv4 = sockets["family"] == _AF_INET
@@ -140,6 +153,16 @@ class Answers:
             address[is_ipv4, 3] = address[is_ipv4, 0]
             address[is_ipv4, :3] = _MAPPED_PREFIX
         return sockets.compress(has_info)
+
+
+def _subflow(upper_layer: bytes) -> tuple[int, bool]:
+    """Its token, and whether it joined later. The layer may be TLS, which has neither."""
+    fields = attributes(attributes(upper_layer).get(_MPTCP, b""))
+    token, flags = (
+        int.from_bytes(fields.get(kind, b""), sys.byteorder)
+        for kind in (_LOCAL_TOKEN, _SUBFLOW_FLAGS)
+    )
+    return token, bool(flags & _JOINED)
 
 
 def _attributes(
@@ -162,7 +185,7 @@ def _attributes(
         for header, (length, kind) in zip(
             lots, lots.view("u2").reshape(-1, 2).tolist(), strict=True
         ):
-            if kind in _PLACES:
+            if kind in _PLACES or kind == _UPPER_LAYER:
                 chosen = headers == header
                 yield kind, rows[chosen], at[chosen] + 4, length - 4
 

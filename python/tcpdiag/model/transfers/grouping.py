@@ -11,6 +11,7 @@ import numpy as np
 from tcpdiag.model.transfer import Stream, Transfer
 from tcpdiag.model.transfers.joining import Connection, End
 from tcpdiag.model.transfers.streams import Exchange, measure
+from tcpdiag.model.transfers.subflows import Multipath, by_subflow, with_subflows_merged
 from tcpdiag.model.transfers.totals import (
     Member,
     addresses,
@@ -39,14 +40,12 @@ Measure = Callable[[Connection], Exchange]
 def group(connections: list[Connection], measure: Measure = measure) -> list[Transfer]:
     """The largest transfer first. Its streams are in the order in which they opened."""
     between_hosts: dict[Hashable, list[Exchange]] = defaultdict(list)
-    for connection, hosts in zip(connections, _host_pairs(connections), strict=True):
-        exchange = measure(connection)
+    exchanges = with_subflows_merged([measure(connection) for connection in connections])
+    pairs = _host_pairs([exchange.connection for exchange in exchanges])
+    for exchange, hosts in zip(exchanges, pairs, strict=True):
         if exchange.offered_bytes or exchange.flow.job:
             between_hosts[hosts].append(exchange)
-    transfers = [
-        transfer for exchanges in between_hosts.values() for transfer in _transfers(exchanges)
-    ]
-    return by_size(transfers)
+    return by_size([each for related in between_hosts.values() for each in _transfers(related)])
 
 
 def by_size(transfers: list[Transfer]) -> list[Transfer]:
@@ -92,7 +91,9 @@ def _transfers(exchanges: list[Exchange]) -> Iterator[Transfer]:
             owner = flow.job or controlled_by.get(exchange)
             service = owner or (exchange.server_port, flow.facts.comm)
             jobs[addresses(stream), service].append((stream, exchange))
+    subflows = by_subflow([(each.main, each) for each in exchanges if isinstance(each, Multipath)])
     is_folded = any(carries_folded(exchange.main) for exchange in exchanges)
+    is_folded |= any(carries_folded(stream) for stream, _ in subflows)
     if is_folded:
         _gather_lone_receivers(jobs)
 
@@ -102,10 +103,13 @@ def _transfers(exchanges: list[Exchange]) -> Iterator[Transfer]:
         whole = len(members) == 1 or control or first.flow.job
         for run in [members] if whole else _runs(members):
             transfer = transfer_of(run, control, (control or first).server_port)
+            parts = by_subflow(run) if subflows else run
+            if subflows:
+                transfer.streams[: len(run)] = [stream for stream, _ in parts]
             if spares:
                 unused = (spare for s, each in run if s is each.main for spare in spares[each])
                 transfer.streams += [replace(spare.main, role="control") for spare in unused]
-            yield with_folded(transfer, run) if is_folded else transfer
+            yield with_folded(transfer, parts) if is_folded else transfer
 
 
 def _data_directions(exchange: Exchange) -> list[Stream]:

@@ -29,7 +29,7 @@ def transfer_of(members: list[Member], control: Exchange | None, port: int | Non
         start_s, end_s = min([s.start_s for s in data]), max([s.end_s for s in data])
         delivered = sum([stream.bytes for stream in data])
         floor_ms = min([s.rtt_min_ms for s in data if s.rtt_min_ms], default=None)
-        resent = _sum([stream.retransmitted_segments for stream in data])
+        resent = sum_known([stream.retransmitted_segments for stream in data])
     stated = _stated(largest)
     seconds = stated.seconds or end_s - start_s
     if stated.bytes is not None:
@@ -60,7 +60,7 @@ def _offered_bytes(member: Member) -> float:
     return exchange.offered_bytes if stream is exchange.main else offered_bytes(stream)
 
 
-def _sum(counts: list[int | None]) -> int | None:
+def sum_known(counts: list[int | None]) -> int | None:
     known = [count for count in counts if count is not None]
     return sum(known) if known else None
 
@@ -120,7 +120,9 @@ def with_folded(transfer: Transfer, members: list[Member]) -> Transfer:
     folded = [part for part in fullest if isinstance(part, Folded)]
     connections = len(fullest) + sum(each.connections - 1 for each in folded)
     delivered = max(sum([part.bytes for part in fullest]), transfer.bytes)
-    resent = (_sum([part.retransmitted_segments for part in parts]) for parts in accounts.values())
+    resent = (
+        sum_known([part.retransmitted_segments for part in parts]) for parts in accounts.values()
+    )
     start_s = min([part.start_s for part in fullest])
     seconds = max([part.end_s for part in fullest]) - start_s
     floors_ms = (transfer.rtt_min_ms, *(each.rtt_min_ms for each in carried))
