@@ -79,3 +79,15 @@ def test_the_last_owner_decides():
 def test_a_capture_without_owners_is_not_said_to_have_no_match():
     with pytest.raises(InputError, match="holds no process names"):
         sifted(owned_by(None, None), Filters(comms=("tool",)))
+
+
+def test_a_later_subflow_goes_with_the_one_that_opened_its_socket():
+    flows = [
+        facts(1, mptcp_token=5),
+        facts(2, mptcp_token=5, is_later_subflow=True),
+        facts(3, mptcp_token=6, is_later_subflow=True),
+        facts(4, mptcp_token=5, is_later_subflow=True, netns=8),
+    ]
+    first, *rest = steady(2, 4)
+    trace = sifted([replace(first, flows=flows), *rest], Filters(ports=((1001, 1001),)))
+    assert [(flow.facts.id, len(flow.samples)) for flow in trace.flows] == [(1, 20), (2, 20)]

@@ -14,7 +14,7 @@ from tcpdiag.formats.recording.joined import JoinedReader
 from tcpdiag.model.batch import Batch
 from tcpdiag.model.filters import Filters
 from tcpdiag.model.samples import pieces, socket_rows
-from tcpdiag.model.select import passes
+from tcpdiag.model.select import Choice
 from tcpdiag.model.series import Floats, Indexes
 from tcpdiag.model.trace import FlowFacts, Trace
 
@@ -51,6 +51,8 @@ class SampleFile:
         # A flow's owner or ending may be learnt late, and its early rows should have them too.
         final = {flow.facts.id: flow.facts for flow in self.trace.flows}
         so_far: dict[int, FlowFacts] = {}
+        choice = Choice(self.filters)
+        choice.learn(final.values())
         for batch in batches:
             so_far.update((facts.id, facts) for facts in batch.flows if facts.id not in final)
             times_s = batch.samples["time_us"] / 1e6
@@ -58,7 +60,7 @@ class SampleFile:
             for part in pieces(Batch(batch.time_s, batch.samples[inside])):
                 ids, flow_of_row = np.unique(part.samples["flow_id"], return_inverse=True)
                 flows = [final.get(n) or so_far.get(n) or FlowFacts(n) for n in ids.tolist()]
-                wanted = np.array([passes(facts, self.filters) for facts in flows], dtype=bool)
+                wanted = np.array([choice.takes(facts) for facts in flows], dtype=bool)
                 if wanted.any():
                     kept = wanted[flow_of_row]
                     numbers = np.cumsum(wanted) - 1

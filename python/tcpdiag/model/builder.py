@@ -16,7 +16,7 @@ from tcpdiag.model.history import Span
 from tcpdiag.model.host import Host
 from tcpdiag.model.readings import Readings
 from tcpdiag.model.samples import pieces
-from tcpdiag.model.select import passes, require_facts
+from tcpdiag.model.select import passing, require_facts
 from tcpdiag.model.sieve import Sieve
 from tcpdiag.model.trace import Flow, FlowFacts, Folded, Trace
 from tcpdiag.model.transfers.bundling import bundles
@@ -105,7 +105,7 @@ class TraceBuilder:
         if not self._sieve:
             return trace
         require_facts(trace.source, self._sieve.witnesses, self._filters)
-        return replace(trace, flows=[f for f in trace.flows if passes(f.facts, self._filters)])
+        return replace(trace, flows=passing(trace.flows, self._filters))
 
     def _trace(self) -> Trace:
         series = self._samples.edges.restored(self._samples.series)

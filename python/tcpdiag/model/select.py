@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cache, lru_cache
 from ipaddress import IPv4Address, IPv6Address, ip_address
@@ -25,7 +25,7 @@ def select(trace: Trace, filters: Filters, from_s: float | None, to_s: float | N
     Folded totals can't be split, so a recording must have been read with the same filters.
     """
     require_facts(trace.source, [flow.facts for flow in trace.flows], filters)
-    flows = [flow for flow in trace.flows if passes(flow.facts, filters)]
+    flows = passing(trace.flows, filters)
     seconds, gaps = trace.seconds, trace.gaps
     if from_s is not None or to_s is not None:
         start, end = from_s or 0.0, math.inf if to_s is None else to_s
@@ -64,6 +64,31 @@ def _with_fitting_folds(
                 doubtful[total.sent] += total.connections
     flows = [replace(f, folded=fitting.get(f.facts.id, ())) if f.folded else f for f in kept]
     return flows, max(doubtful.values())
+
+
+class Choice:
+    """The filters, under which a later MPTCP subflow goes with the one that opened its socket."""
+
+    def __init__(self, filters: Filters) -> None:
+        self._filters = filters
+        self._sockets: set[tuple[int | None, int | None]] = set()
+
+    def learn(self, flows: Iterable[FlowFacts]) -> None:
+        self._sockets.update(
+            (facts.netns, facts.mptcp_token)
+            for facts in flows
+            if facts.mptcp_token and not facts.is_later_subflow and passes(facts, self._filters)
+        )
+
+    def takes(self, facts: FlowFacts) -> bool:
+        follows = facts.is_later_subflow and (facts.netns, facts.mptcp_token) in self._sockets
+        return follows or passes(facts, self._filters)
+
+
+def passing(flows: list[Flow], filters: Filters) -> list[Flow]:
+    choice = Choice(filters)
+    choice.learn(flow.facts for flow in flows)
+    return [flow for flow in flows if choice.takes(flow.facts)]
 
 
 def passes(facts: FlowFacts, filters: Filters) -> bool:

@@ -10,7 +10,7 @@ from tcpdiag.model.batch import Batch, RawSamples
 from tcpdiag.model.filters import Filters
 from tcpdiag.model.flow_columns import forget
 from tcpdiag.model.samples import by_flow, run_starts
-from tcpdiag.model.select import might_pass, passes
+from tcpdiag.model.select import Choice, might_pass
 from tcpdiag.model.trace import FlowFacts
 
 # A flow's last samples may follow its ending, so it is remembered for at least this long.
@@ -24,11 +24,11 @@ class Sifted(NamedTuple):
 
 
 class Sieve:
-    """A socket's owner may be learnt late, or change. Its ports and addresses don't."""
+    """A socket's owner may be learnt late, or change, so no refusal is final."""
 
     def __init__(self, filters: Filters) -> None:
         self._filters = filters
-        self._may_change = bool(filters.pids or filters.comms)
+        self._choice = Choice(filters)
         self._unwanted: set[int] = set()
         self._ended: set[int] = set()
         self._ended_earlier: set[int] = set()
@@ -50,11 +50,12 @@ class Sieve:
         refused: set[int] = set()
         baselines: list[Batch] = []
         admitted: dict[int, float] = {}
+        self._choice.learn(batch.flows)
         for facts in {facts.id: facts for facts in batch.flows}.values():
             self._witnesses[facts.pid is None, facts.comm is None, facts.netns is None] = facts
             if facts.ending:
                 self._ended.add(facts.id)
-            if not (passes if facts.ending else might_pass)(facts, self._filters):
+            if not self._lets_through(facts):
                 refused.add(facts.id)
                 continue
             flows.append(facts)
@@ -74,11 +75,14 @@ class Sieve:
         )
         return Sifted([*baselines, sifted], refused, admitted)
 
+    def _lets_through(self, facts: FlowFacts) -> bool:
+        return self._choice.takes(facts) or (not facts.ending and might_pass(facts, self._filters))
+
     def _passing(self, samples: RawSamples) -> RawSamples:
         if not len(samples):
             return samples
         flow_ids = set(samples["flow_id"].tolist())
-        if self._may_change and (new := flow_ids.difference(self._baselines)):
+        if new := flow_ids.difference(self._baselines):
             rows = by_flow(samples.compress(_among(samples, new)))
             rows = rows.take(run_starts(rows["flow_id"]))
             for at, flow_id in enumerate(rows["flow_id"].tolist()):

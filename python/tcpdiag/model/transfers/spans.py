@@ -92,10 +92,14 @@ def _watched(stream: Stream, sender: Flow) -> Stream:
 
 def _while_sender_was_watched(transfer: Transfer) -> list[Stream] | None:
     """The data streams for that time, or None if it is all of the transfer."""
-    data = transfer.data_streams
-    if transfer.seen_from != "both" or not any(map(_outlasts_sender, data)):
+    if transfer.seen_from != "both" or transfer.unlisted.connections:
         return None
-    return [_watched(s, s.sender) if _outlasts_sender(s) else s for s in data if s.sender]
+    data = transfer.data_streams
+    watched = [_watched(s, s.sender) if _outlasts_sender(s) else s for s in data if s.sender]
+    is_part = any(map(_outlasts_sender, data)) or (
+        len(watched) < len(data) and _span(watched)[1] < transfer.seconds - _SLACK_S
+    )
+    return watched if is_part else None
 
 
 def _span(streams: list[Stream]) -> tuple[float, float]:
@@ -106,7 +110,7 @@ def _span(streams: list[Stream]) -> tuple[float, float]:
 def as_examined(transfer: Transfer) -> Transfer:
     """A verdict compares the sender's state with the rate, so both must be of the same time."""
     data = _while_sender_was_watched(transfer)
-    if data is None or transfer.unlisted.connections:
+    if data is None:
         return transfer
     start_s, seconds = _span(data)
     if seconds < min(_TELLING_S, transfer.seconds / 2):
