@@ -5,11 +5,15 @@ import resource
 import shutil
 import signal
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from tcpdiag.cli.caller import sudo_caller
+from tcpdiag.cli.leftovers import Orphans
+from tcpdiag.cli.privilege import unprivileged
 from tcpdiag.model.errors import TcpdiagError
 
 ENDING_SIGNALS = {signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP}
@@ -48,14 +52,10 @@ def pending_ending() -> int | None:
     return next((n for n in pending if signal.getsignal(n) is not signal.SIG_IGN), None)
 
 
-def start(
-    command: list[str], environment: Mapping[str, str], mask: set[int]
-) -> "subprocess.Popen[bytes]":
-    environment = _as_inherited(environment)
-    if caller := sudo_caller():
-        environment = {
-            name: value for name, value in environment.items() if not name.startswith("SUDO_")
-        } | {"HOME": caller.home, "USER": caller.name, "LOGNAME": caller.name}
+def launcher(
+    environment: Mapping[str, str], mask: set[int]
+) -> "Callable[[list[str]], subprocess.Popen[bytes]]":
+    """Call it before the capture starts, and what it returns after."""
     # Were SIGCHLD ignored, the kernel would discard the exit status.
     on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
 
@@ -63,16 +63,17 @@ def start(
         signal.signal(signal.SIGCHLD, on_child)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
+    return partial(_start, unprivileged(_as_inherited(environment), restore_signals))
+
+
+def _start(options: Mapping[str, Any], command: list[str]) -> "subprocess.Popen[bytes]":
     try:
-        return subprocess.Popen(
-            command,
-            env=environment,
-            close_fds=False,
-            user=caller.uid if caller else None,
-            group=caller.gid if caller else None,
-            extra_groups=caller.groups if caller else None,
-            preexec_fn=restore_signals,
-        )
+        return subprocess.Popen(command, close_fds=False, **options)
+    except subprocess.SubprocessError:
+        raise NotExecutableError(
+            f"cannot run '{command[0]}' without tcpdiag's capabilities, since a security policy "
+            "forbids dropping them; start it yourself, and use `tcpdiag watch --pid`"
+        ) from None
     except OSError as error:
         name = command[0]
         absent = "/" not in name and not shutil.which(name, os.F_OK)
@@ -81,7 +82,7 @@ def start(
                 f"command '{name}' not found; give its full path, and its arguments as "
                 "separate words"
             ) from None
-        who = f" as {caller.name}" if caller else ""
+        who = f" as {caller.name}" if (caller := sudo_caller()) else ""
         raise NotExecutableError(
             f"cannot run '{name}'{who}: {error.strerror}; check its permissions and its #! line"
         ) from None
@@ -99,9 +100,10 @@ def _as_inherited(environment: Mapping[str, str]) -> dict[str, str]:
     return inherited
 
 
-def wait(child: "subprocess.Popen[bytes]") -> int:
+def wait(child: "subprocess.Popen[bytes]", orphans: Orphans) -> int:
     """Passes signals on until the command ends. A negative status is the signal that ended it."""
     while (status := child.poll()) is None:
+        orphans.reap(but=child.pid)
         received = signal.sigwaitinfo(_HELD_SIGNALS)
         if received.si_signo == signal.SIGCHLD or received.si_pid == child.pid:
             continue

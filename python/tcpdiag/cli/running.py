@@ -8,12 +8,14 @@ from argparse import Namespace
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 
 import numpy as np
 
 from tcpdiag.capture.session import Capture
 from tcpdiag.cli import child
 from tcpdiag.cli.collecting import Memory, Sink, deliver, gather
+from tcpdiag.cli.leftovers import LateTraffic, Orphans, named
 from tcpdiag.cli.output import Output, tell
 from tcpdiag.cli.recorder import Recorder
 from tcpdiag.model.batch import Batch
@@ -26,6 +28,8 @@ _SETTLING_STEP_S = 0.05
 QUIET_S = 0.5
 # Several retransmission timeouts: a socket that delivers nothing for this long has stalled.
 STALLED_S = 3.0
+# A tool that keeps to a rate may write only once a second.
+LINGER_S = 1.2
 # The user is waiting for a prompt.
 LONGEST_SETTLING_S = 20.0
 
@@ -33,20 +37,21 @@ LONGEST_SETTLING_S = 20.0
 def run_captured(args: Namespace, recording: Output | None, json_out: Output | None) -> int:
     """The command's status. Once it has started, no failure of ours touches it."""
     with child.held_signals() as mask:
+        start, orphans = child.launcher(args.environment, mask), Orphans()
         with Capture(Filters(pids=(os.getpid(),)), args.interval, args.source) as capture:
             if number := child.pending_ending():
                 return -number
-            process = child.start(args.command, args.environment, mask)
-            memory, backlog, exited = Memory(capture.header), _Backlog(), threading.Event()
+            process = start(args.command)
+            memory, exited = Memory(capture.header), threading.Event()
             with ThreadPoolExecutor(1) as worker:
-                following = worker.submit(_follow, capture, recording, memory, backlog, exited)
+                following = worker.submit(_follow, capture, recording, memory, orphans, exited)
                 try:
-                    status = child.wait(process)
+                    status = child.wait(process, orphans)
                 finally:
                     exited.set()
-            following.result()
+            left_behind = following.result()
         with _told():
-            _report(memory, args.expect, json_out)
+            _report(memory, args.expect, json_out, left_behind)
     return status
 
 
@@ -62,22 +67,27 @@ def _follow(
     capture: Capture,
     recording: Output | None,
     memory: Memory,
-    backlog: "_Backlog",
+    orphans: Orphans,
     exited: threading.Event,
-) -> None:
+) -> str | None:
+    """What the command has left running, in words, where that bears on the report."""
+    backlog, late, left_behind = _Backlog(), LateTraffic(), None
     with _told(), ExitStack() as stack:
-        sinks: list[Sink] = [memory, backlog]
+        sinks: list[Sink] = [memory, backlog, late]
         if recording:
             with _told():
                 sinks.append(_told_once(stack.enter_context(Recorder(recording, capture.header))))
         gather(capture, sinks, exited.is_set)
+        late.counting = True
         _settle(capture, sinks, backlog)
+        left_behind = _left_behind(capture, sinks, orphans, late)
         deliver(capture.finish(), sinks)
         if count := capture.unclaimed_flows:
             tell(
                 f"{counted(count, 'connection')} closed before sock_diag could see an owner, so "
                 "any that were the command's are left out; `tcpdiag watch --host HOST` counts them"
             )
+    return left_behind
 
 
 def _told_once(sink: Sink) -> Sink:
@@ -141,14 +151,42 @@ def _settle(capture: Capture, sinks: list[Sink], backlog: _Backlog) -> None:
             return
 
 
-def _report(memory: Memory, expect_bps: float | None, json_out: Output | None) -> None:
+def _left_behind(
+    capture: Capture, sinks: list[Sink], orphans: Orphans, late: LateTraffic
+) -> str | None:
+    sampling_s = min(capture.header.interval_ms / 1000, STALLED_S)
+    began_s = time.monotonic()
+    while (pids := orphans.living()) and not late.is_flowing and not child.pending_ending():
+        waited_s = time.monotonic() - began_s
+        if waited_s > LINGER_S + 2 * sampling_s:
+            break
+        late.counting_new_flows = waited_s > QUIET_S + sampling_s
+        deliver(capture.collect(2 * _SETTLING_STEP_S), sinks)
+    if not pids or (late.saw_a_flow and not late.is_flowing):
+        return None
+    doing = "still sending or receiving" if late.is_flowing else "running, with no connection yet"
+    return (
+        f"a process {doing}: {named(pids)}. This report ends here; for the "
+        f"rest, run `tcpdiag watch --pid {pids[0]}`, or keep the command in the foreground"
+    )
+
+
+def _report(
+    memory: Memory, expect_bps: float | None, json_out: Output | None, left_behind: str | None
+) -> None:
     from tcpdiag.cli.printing import print_text
     from tcpdiag.diagnosis import diagnose
     from tcpdiag.views.json import render_json
 
     report = diagnose([memory.trace()], expect_bps)
     if json_out:
+        warnings = [
+            *report.warnings,
+            *([f"The command has left {left_behind}."] if left_behind else []),
+        ]
         with _told(), json_out.begin() as file:
-            file.write(f"{render_json(report)}\n".encode())
+            file.write(f"{render_json(replace(report, warnings=warnings))}\n".encode())
     print(file=sys.stderr)
     print_text(report, sys.stderr)
+    if left_behind:
+        tell(f"the command has left {left_behind}")
