@@ -318,3 +318,57 @@ def test_too_many_flows_are_refused(monkeypatch):
     assert len(read(pcap(openings[:150])).flows) == 50
     with pytest.raises(InputError, match="more than 50 flows"):
         read(pcap(openings))
+
+
+def requests(hold_s, answered=True, delay_s=0.0):
+    """Each is written in two pieces. The second leaves `delay_s` after the first one's ACK."""
+    packets = list(OPENING)
+    for index in range(10):
+        start_s, sent, heard = 0.1 + index * 0.3, index * 220, index * 50 * answered
+        freed_s = start_s + hold_s
+        packets += [
+            Packet(start_s, True, sent, heard, 20, ACK | PSH),
+            Packet(freed_s, False, heard, sent + 20),
+            Packet(freed_s + 2e-5 + delay_s, True, sent + 20, heard, 200, ACK | PSH),
+            Packet(freed_s + delay_s + RTT_S, False, heard, sent + 220, 50 * answered),
+        ]
+    return flow_of(packets).samples
+
+
+def test_a_tail_that_leaves_on_the_ack_and_is_then_answered_waited_for_nagle():
+    samples = requests(RTT_S + 0.04)
+    assert samples.total("limited_nagle_us") == pytest.approx(10 * 90_000)
+    charged_us = sum(samples.total(limit.column) or 0 for limit in Limit)
+    assert charged_us == pytest.approx(samples.total("time_s") * 1e6)
+    for limit in (Limit.APPLICATION, Limit.NAGLE):
+        assert samples.steps(limit.column).min() > -1e-3
+
+
+@pytest.mark.parametrize("changes", [{"answered": False}, {"delay_s": 0.01}])
+def test_a_sender_that_writes_on_or_writes_late_did_not_wait_for_nagle(changes):
+    assert requests(RTT_S + 0.04, **changes).total("limited_nagle_us") == 0
+
+
+def test_a_queue_raises_the_inbound_delay_and_acks_are_counted():
+    run = simulate(Path(link_bps=10e6, chunk_packets=SEGMENTS))
+    sent = [packet for packet in run.at_sender if packet.length]
+    arrived = [packet for packet in run.at_receiver if packet.length]
+    # The packets bear the time at which they left.
+    queued = [(to.time_s, *f[1:]) for to, f in zip(arrived, frames(sent, AT_RECEIVER), strict=True)]
+    others = frames((packet for packet in run.at_receiver if not packet.length), AT_RECEIVER)
+    receiver = read(pcap(sorted([*queued, *others]))).flows[0].samples
+    delays_s = [to.time_s - left.time_s for left, to in zip(sent, arrived, strict=True)]
+    rise_us = np.ptp(receiver.known("inbound_delay_low_us")[1:])
+    assert rise_us == pytest.approx(np.ptp(delays_s) * 1e6, rel=0.2)
+    sender = flow_of(run.at_sender).samples
+    assert np.ptp(sender.known("inbound_delay_low_us")) <= 1000
+    assert (sender.total("ack_segments"), receiver.total("ack_segments")) == (SEGMENTS, 1)
+
+
+def test_a_pause_between_acks_is_no_time_in_a_queue():
+    # At this RTT a quarter of it would allow 25 ms, but a delayed ACK may take that long.
+    def queued_us(gap_s):
+        acks = [ack(1.3 + index * gap_s, index + 1) for index in range(5)]
+        return flow_of([*handshake(0.2), *burst(1, 5), *acks]).samples.total("queued_us")
+
+    assert (queued_us(0.015), queued_us(0.025)) == (pytest.approx(60_000), 0)

@@ -121,7 +121,8 @@ class Connections:
             segment.place != previous.place or is_out_of_turn(segment, previous)
         ):
             self._split(connection, segment.route)
-        lane.previous = segment
+        if not (previous and segment.flags & RST):  # it has no timestamp or IP ID to go by
+            lane.previous = segment
         if connection.vantages:
             self._sort(connection, connection.vantages, segment)
         else:

@@ -46,6 +46,8 @@ def is_same_syn(one: Segment, other: Segment) -> bool:
 
 def is_out_of_turn(segment: Segment, previous: Segment) -> bool:
     """Whether a packet may have been sent no later than the one seen before it."""
+    if segment.flags & RST:
+        return False
     if segment.ident and previous.ident and (step := segment.ident - previous.ident):
         return step & 0x8000 > 0
     if segment.flags & SYN > previous.flags & SYN:
@@ -79,6 +81,13 @@ def _is_older(segment: Segment, other: Segment) -> bool:
     else:
         newer = _idents_apart(segment, other) > 0
     return not newer and _progress(segment, other) <= 0
+
+
+def _is_behind(segment: Segment, other: Segment) -> bool:
+    """Of two packets with the same timestamp, or with none."""
+    if segment.ident and other.ident:
+        return _idents_apart(segment, other) < 0
+    return bool(segment.flags & other.flags & ACK) and distance(segment.ack, other.ack) < 0
 
 
 def are_same_packets(one: Sequence[Segment], other: Sequence[Segment]) -> bool:
@@ -124,18 +133,19 @@ class _Sighting:
 
     def __init__(self) -> None:
         self.first: Segment | None = None
-        self._newest: Segment | None = None
+        self.newest: Segment | None = None
         self.acked = 0
+        self.is_reset = False
         self._recent: dict[Hashable, float] = {}  # when each packet was taken
         self._earlier: dict[Hashable, float] = {}
         self.least_lag_s, self.most_lag_s = inf, 0.0  # of the copies behind their originals
         self._fresh_from = self._sent_to = 0  # the bytes first sent under the newest timestamp
 
     def takes(self, segment: Segment, trailing: bool) -> bool:
-        identity, newest = _identity(segment), self._newest
+        identity, newest = _identity(segment), self.newest
         if newest is None:
             self.first = segment
-            self._fresh_from = self._sent_to = segment.seq
+            self._fresh_from, self._sent_to = segment.seq - (1 << 30), segment.seq
         elif not _is_numbered(segment):
             if is_instant_copy(segment, newest):
                 return False
@@ -149,14 +159,12 @@ class _Sighting:
             if trailing and distance(segment.stamp, newest.stamp) < 0:
                 return False
             self._fresh_from = self._sent_to
-        elif self._is_piece(segment, newest) or (
-            trailing and segment.ident and newest.ident and _idents_apart(segment, newest) < 0
-        ):
+        elif self._is_piece(segment, newest) or (trailing and _is_behind(segment, newest)):
             return False
         if len(self._recent) == REMEMBERED_PACKETS:
             self._earlier, self._recent = self._recent, {}
         self._recent[identity] = segment.time_s
-        self._newest = segment
+        self.newest = segment
         if segment.flags & ACK:
             self.acked = segment.ack
         if distance(segment.seq + segment.length, self._sent_to) > 0:
@@ -196,16 +204,25 @@ class Untangler:
         one, other = self._sightings[:2]
         if not (one.first and other.first):
             return False
-        if one.first.flags & other.first.flags & SYN:
-            head = 0
-        else:
-            head = abs(distance(one.first.ack, other.first.ack))
+        head = 0 if other.first.flags & SYN else abs(distance(one.first.ack, other.first.ack))
         tail = abs(distance(one.acked, other.acked))
         return head > UNEVEN_HEAD_BYTES or tail > UNEVEN_TAIL_BYTES
 
     def turn(self, segment: Segment) -> int:
+        if segment.flags & RST:
+            return self._turn_of_reset()
         for turn, sighting in enumerate(self._sightings):
             if sighting.takes(segment, self._trailing):
+                return turn
+        return MOST_SIGHTINGS
+
+    def _turn_of_reset(self) -> int:
+        """Resets come in runs and are all alike, so each ends a sighting that has seen the rest."""
+        last = self._sightings[0].newest
+        for turn, sighting in enumerate(self._sightings):
+            newest = sighting.newest
+            if not sighting.is_reset and (not last or (newest and _is_older(last, newest))):
+                sighting.is_reset = True
                 return turn
         return MOST_SIGHTINGS
 
@@ -215,7 +232,7 @@ def untangler_for(segments: Sequence[Segment]) -> Untangler | None:
     first_s: dict[Hashable, float] = {}
     lags_s = []
     for segment in segments:
-        if (identity := _identity(segment)) in first_s:
+        if (identity := _identity(segment)) in first_s and not segment.flags & RST:
             lags_s.append(segment.time_s - first_s[identity])
         first_s[identity] = segment.time_s
     trailing = len(lags_s) < LEAST_WITNESSES or median(lags_s) > COPY_S

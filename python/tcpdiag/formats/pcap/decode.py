@@ -13,7 +13,7 @@ _ETHERNET, _COOKED, _COOKED_2 = 1, 113, 276
 # Link types with no protocol field worth reading, and where their IP header starts:
 # BSD loopback, raw IP under its several numbers, and PPP.
 _IP_OFFSET = {0: 4, 108: 4, 12: 0, 14: 0, 101: 0, 228: 0, 229: 0, 9: 4, 50: 4}
-_COOKED_OUTGOING = 4
+_OUTGOING = {0: False, 4: True}  # by packet type; any other was only passing through a bridge
 # A site holds the length of the headers before IP, the file's interface and the kernel's device.
 _INTERFACE_SHIFT, _DEVICE_SHIFT = SITE_SHIFT + 12, SITE_SHIFT + 28
 
@@ -78,10 +78,10 @@ class Decoder:
             if link_type == _ETHERNET:
                 at = 14 if data[12] == 8 and not data[13] else _ip_start(data, 12, 14)
             elif link_type == _COOKED:
-                at, outgoing = _ip_start(data, 14, 16), data[1] == _COOKED_OUTGOING
+                at, outgoing = _ip_start(data, 14, 16), _OUTGOING.get(data[1])
                 place += int.from_bytes(data[2:4], "big") << _DEVICE_SHIFT | data[1] << 8
             elif link_type == _COOKED_2:
-                at, outgoing = _ip_start(data, 0, 20), data[10] == _COOKED_OUTGOING
+                at, outgoing = _ip_start(data, 0, 20), _OUTGOING.get(data[10])
                 place += int.from_bytes(data[4:8], "big") << _DEVICE_SHIFT | data[10] << 8
             elif link_type in _IP_OFFSET:
                 at = _IP_OFFSET[link_type]

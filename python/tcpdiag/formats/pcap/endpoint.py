@@ -11,7 +11,7 @@ import numpy as np
 
 from tcpdiag.formats.pcap.delivery import Delivery
 from tcpdiag.formats.pcap.ledger import Ledger
-from tcpdiag.formats.pcap.limit import WindowScale, scale_windows
+from tcpdiag.formats.pcap.limit import WindowScale, scale_windows, take_back_nagle
 from tcpdiag.formats.pcap.receiving import Receiving
 from tcpdiag.formats.pcap.segment import (
     ACK,
@@ -69,6 +69,7 @@ class Outcome:
         rows = self.history.series.rows
         rows[:, 0] -= origin_s
         self.peer_scale.apply(rows)
+        take_back_nagle(rows)
         scale_windows(rows[:, SOCKET.position["receive_window_bytes"]], self.window_unit)
         rows[:, [SOCKET.position[name] for name in self.unmeasured]] = np.nan
         packets = self.packets.shifted(-origin_s) if self.packets else None
@@ -150,7 +151,7 @@ class Endpoint:
             if segment.length > 1 or ack > sending.acked:
                 self._progress_s = time_s
             self._options_cut |= segment.options_cut
-            receiving.latest = segment
+            receiving.hear(segment)
             sending.acknowledge(segment, ack)
             if carries:
                 receiving.arrive(segment, start)
@@ -244,6 +245,8 @@ class Endpoint:
             unmeasured += ("local_drops", "drop_place")
         if self._is_coarse:
             unmeasured += (*Delivery.COLUMNS, *Receiving.ECHO, "loss_rtt_sum_us")
+        if self._is_coarse or not receiving.inbound.keeps_time:
+            unmeasured += (receiving.inbound.COLUMN,)
         if facts.timestamps is False:
             unmeasured += Receiving.ECHO
         moved_bytes = sending.next + receiving.highest

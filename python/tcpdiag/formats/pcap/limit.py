@@ -2,12 +2,14 @@
 
 from math import inf, nan
 
+import numpy as np
+
 from tcpdiag.formats.pcap.survey import LARGEST_SCALE
 from tcpdiag.model.columns import SOCKET, Limit
 from tcpdiag.model.series import Floats
 
 APPLICATION, CWND = int(Limit.APPLICATION), int(Limit.CWND)
-PEER_WINDOW, TIMEOUT = int(Limit.PEER_WINDOW), int(Limit.TIMEOUT)
+PEER_WINDOW, TIMEOUT, NAGLE = int(Limit.PEER_WINDOW), int(Limit.TIMEOUT), int(Limit.NAGLE)
 
 # Without the handshake, the scale is believed only if the bytes in flight keep stopping within
 # this share of the window that it implies. A sender held by anything else rarely stops just there.
@@ -26,7 +28,7 @@ class Limits:
         *_WINDOWS,
         "flight_high_bytes",
         "limit",
-        *(Limit(limit).column for limit in (APPLICATION, CWND, PEER_WINDOW, TIMEOUT)),
+        *(Limit(limit).column for limit in (APPLICATION, CWND, PEER_WINDOW, TIMEOUT, NAGLE)),
     )
 
     def __init__(self, start_s: float, scale: int | None, syn_window: int | None) -> None:
@@ -73,6 +75,10 @@ class Limits:
         self._limit, self.accounted_s = limit, time_s
         return elapsed_s
 
+    def blame_nagle(self, seconds: float) -> None:
+        """For time already charged to the application. `take_back_nagle` mends that."""
+        self._seconds[NAGLE] += seconds
+
     def _infer_scale(self, flight: int, mss: int, slack: int) -> None:
         """The smallest scale under which the sender kept within the window."""
         while flight > (self.window + 1) * self._unit and self._unit < 1 << LARGEST_SCALE:
@@ -96,6 +102,7 @@ class Limits:
             seconds[CWND] * 1e6,
             seconds[PEER_WINDOW] * 1e6,
             seconds[TIMEOUT] * 1e6,
+            seconds[NAGLE] * 1e6,
         )
         self._window_low, self._window_high, self._flight_high = inf, -inf, 0
         return row
@@ -123,6 +130,18 @@ class WindowScale:
         limit[(limit == PEER_WINDOW) & (peer_us <= wrong_us)] = CWND
         rows[:, SOCKET.position[Limit.CWND.column]] += wrong_us
         peer_us -= wrong_us if self.unit else nan
+
+
+def take_back_nagle(rows: Floats) -> None:
+    """A wait is known to be Nagle's only afterwards. This moves it to the rows that it fell in."""
+    application_us = rows[:, SOCKET.position[Limit.APPLICATION.column]]
+    nagle_us = rows[:, SOCKET.position[Limit.NAGLE.column]]
+    if nagle_us[-1] > 0:
+        own_us = np.minimum.accumulate((application_us - nagle_us)[::-1])[::-1].clip(0)
+        nagle_us[:] = application_us - own_us
+        application_us[:] = own_us
+        limit = rows[1:, SOCKET.position["limit"]]
+        limit[(limit == APPLICATION) & (np.diff(nagle_us) > np.diff(own_us))] = NAGLE
 
 
 def scale_windows(windows: Floats, unit: int | None) -> None:

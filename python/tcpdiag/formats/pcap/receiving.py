@@ -3,6 +3,7 @@
 from collections import deque
 from math import inf, nan
 
+from tcpdiag.formats.pcap.inbound import InboundDelay
 from tcpdiag.formats.pcap.ranges import MOST_RUNS, Ranges
 from tcpdiag.formats.pcap.segment import FIN, Segment, distance
 from tcpdiag.formats.pcap.survey import Survey
@@ -20,6 +21,7 @@ class Receiving:
     COLUMNS = (
         "received_bytes",
         "received_segments",
+        "ack_segments",
         "out_of_order_segments",
         "gaps",
         "gap_clumps",
@@ -27,6 +29,7 @@ class Receiving:
         "late_bytes",
         "duplicate_bytes",
         *ECHO,
+        InboundDelay.COLUMN,
         "receive_window_bytes",
         "received_ttl",
         "reset_ttl",
@@ -42,7 +45,7 @@ class Receiving:
         self.highest = distance(remote.next_seq or 0, self._base)
         self.missed_bytes = 0
         self.fin_at: int | None = None
-        self.latest: Segment | None = remote.syn  # never a reset, which a middlebox may forge
+        self._latest: Segment | None = remote.syn  # never a reset, which a middlebox may forge
         self.reset_ttl: float = nan
         scale = survey.scale(local)
         self.window_unit = None if scale is None else 1 << scale
@@ -50,6 +53,8 @@ class Receiving:
             local.syn.window / self.window_unit if local.syn and self.window_unit else nan
         )
 
+        self.inbound = InboundDelay(remote.segments)
+        self._acks = 0
         self._held = Ranges()
         # A gap counts once the receiver's ACK shows that it, and not just the capture, lacks it.
         self._doubted: deque[tuple[int, int, int]] = deque(maxlen=MOST_RUNS)
@@ -66,6 +71,14 @@ class Receiving:
     def position(self, number: int) -> int:
         origin = self.highest
         return (number - self._base - origin + 0x80000000 & 0xFFFFFFFF) - 0x80000000 + origin
+
+    def hear(self, segment: Segment) -> None:
+        """Any packet of the peer's but a SYN or a reset."""
+        self._latest = segment
+        if not segment.length:
+            self._acks += 1
+        if segment.stamp is not None:
+            self.inbound.arrive(segment.time_s, segment.stamp)
 
     def arrive(self, segment: Segment, start: int) -> None:
         end = start + segment.length
@@ -171,6 +184,7 @@ class Receiving:
         return (
             self.received,
             self._segments,
+            self._acks,
             self._out_of_order,
             self._gaps,
             self._clumps,
@@ -180,8 +194,9 @@ class Receiving:
             low_s * 1e6 if low_s < inf else nan,
             self._echo_sum_s * 1e6,
             self._echo_count,
+            self.inbound.take_low_us(),
             self._window,
-            self.latest.ttl if self.latest else nan,
+            self._latest.ttl if self._latest else nan,
             self.reset_ttl,
-            self.latest.tos >> 2 if self.latest else nan,
+            self._latest.tos >> 2 if self._latest else nan,
         )

@@ -6,6 +6,7 @@ from math import inf, nan
 from tcpdiag.formats.pcap.delivery import Delivery
 from tcpdiag.formats.pcap.ledger import Ledger
 from tcpdiag.formats.pcap.limit import APPLICATION, CWND, TIMEOUT, Limits
+from tcpdiag.formats.pcap.nagle import NagleWaits
 from tcpdiag.formats.pcap.ranges import Ranges
 from tcpdiag.formats.pcap.segment import ECE, FIN, PSH, Segment, distance
 from tcpdiag.formats.pcap.survey import Survey
@@ -70,6 +71,7 @@ class Sending:
         self._fin_at: int | None = None
         self._probed_at: int | None = None
         self._drained, self._pushed = local.syn is not None, False
+        self._nagle: NagleWaits | None = None  # once a short segment was acknowledged alone
         self._slack = 2 * self._mss
         self._armed_s = self._heard_s = self._acked_s = start_s
         self._recover_to = self._resent_to = -inf
@@ -124,6 +126,8 @@ class Sending:
         self._ends.append(end)
         self._times.append(time_s)
         self.ledger.sent(time_s, start, end, self.acked, self._acked_s)
+        if self._nagle:
+            self._nagle.sent(time_s, size < mss)
         if size > self._slack:
             self._slack = size
         # TCP sends a short segment only when it has no more, or when the window ends there.
@@ -205,6 +209,13 @@ class Sending:
             return
         window_changed = self.limits.window != segment.window
         self.limits.window = segment.window
+
+        if segment.length:
+            if self._nagle:
+                self.limits.blame_nagle(self._nagle.answered())
+        elif self._drained and self._recover_to <= self.acked < ack == self.next:
+            self._nagle = self._nagle or NagleWaits()
+            self._nagle.short_segment_acked(time_s, self._times[-1])
 
         size, newest = ack - self.acked, 0
         if size:

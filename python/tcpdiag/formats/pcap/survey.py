@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import permutations
 from math import inf
 
 from tcpdiag.formats.pcap.segment import (
@@ -266,8 +267,10 @@ def _first_is_plainly_nearer(first: End, second: End) -> bool | None:
     near_s, far_s = sorted((first.answer_s, second.answer_s))
     if HOST_ANSWER_S < far_s < inf and far_s > CLEARLY_NEARER * near_s:
         return first.answer_s < second.answer_s
-    if bool(first.segments[0].outgoing) != bool(second.segments[0].outgoing):
-        return bool(first.segments[0].outgoing)
+    for one, other in permutations((first.segments[0], second.segments[0])):
+        is_routed = one.ttl + 1 in INITIAL_TTLS and other.ttl in INITIAL_TTLS
+        if one.outgoing and other.outgoing is False and not is_routed:
+            return one is first.segments[0]
     return None
 
 

@@ -11,7 +11,7 @@ from itertools import product
 from math import inf
 
 from tcpdiag.formats.pcap import copies
-from tcpdiag.formats.pcap.segment import ACK, Segment, distance, site
+from tcpdiag.formats.pcap.segment import ACK, RST, Segment, distance, site
 
 # After something new, packets are held back until both directions have shown what it means.
 HELD_S, MOST_HELD = 1.0, 8192
@@ -139,8 +139,9 @@ class Vantages:
     ) -> Iterator[tuple[Vantage, Segment]]:
         direction = self._directions[way]
         view = direction.view_of.get(sighting, -1 if sighting[1] else 0)
-        if sighting in direction.view_of:
-            previous, direction.latest[sighting] = direction.latest.get(sighting), segment
+        previous = direction.latest.get(sighting)
+        if sighting in direction.view_of and not (previous and segment.flags & RST):
+            direction.latest[sighting] = segment
             if previous and copies.is_instant_copy(segment, previous):
                 return
         for vantage in self.vantages:
