@@ -13,6 +13,7 @@ PACED_BURST_S = 0.001
 FULL_BUFFER_SHARE = 2 / 3
 # The kernel's limit timers undercount: a slow receiver may show for only a sixth of the time.
 TELLING_TIMER_SHARE = 0.1
+_ANSWER_MS = 200
 # A handshake and a request take fewer data segments than this; a tool's own acknowledgements more.
 MOST_OPENING_SEGMENTS = 16
 # These are 32 bits wide, and wrap after nine minutes at 100 Gb/s.
@@ -44,26 +45,33 @@ class Sender(NamedTuple):
     is_buffer_full: bool | None
     has_local_queue: bool
     bbr_pacing_bps: float | None
+    answers_peer: bool = False  # see `is_answer`
+
+
+def is_answer(received_bytes: float, last_received_ms: float, last_sent_ms: float) -> bool:
+    """Whether the latest data left soon after the peer's, given how long ago each was."""
+    return received_bytes > 0 and last_received_ms - last_sent_ms <= _ANSWER_MS
 
 
 def limit_of(sender: Sender) -> Limit | None:
-    """Whatever has run out is what holds the sender back."""
-    if sender.is_timing_out:
+    """Whatever has run out is what holds the sender back, as in bpf/limit.h."""
+    mss_bytes, peer_bytes = sender.mss_bytes, sender.peer_window_bytes
+    if sender.is_timing_out and peer_bytes != 0:
         return Limit.TIMEOUT
-    mss_bytes = sender.mss_bytes
     window_bytes, limit = sender.cwnd_segments * mss_bytes, Limit.CWND
     room_bytes = window_bytes - sender.in_network_segments * mss_bytes
-    if (peer_bytes := sender.peer_window_bytes) is not None:
-        peer = peer_bytes - sender.flight_bytes, peer_bytes, Limit.PEER_WINDOW
-        room_bytes, window_bytes, limit = min((room_bytes, window_bytes, limit), peer)
+    if peer_bytes is not None:
+        window_bytes = min(window_bytes, peer_bytes)
+        if peer_bytes - sender.flight_bytes < room_bytes:
+            room_bytes, limit = peer_bytes - sender.flight_bytes, Limit.PEER_WINDOW
     if room_bytes < mss_bytes and (sender.unsent_bytes or sender.has_lost):
         return limit
-    if sender.unsent_bytes < mss_bytes:  # Nagle's rule keeps a last partial segment waiting
-        return _limit_with_nothing_unsent(sender)
+    if sender.unsent_bytes < mss_bytes:
+        return _limit_with_no_segment_unsent(sender)
     burst_bytes = min(BURST_BYTES, window_bytes * BURST_SHARE)
     if sender.bbr_pacing_bps:
-        burst_bytes = min(burst_bytes, sender.bbr_pacing_bps / 8 * PACED_BURST_S)
-    if room_bytes <= max(burst_bytes, 2 * mss_bytes):
+        burst_bytes = min(burst_bytes, max(sender.bbr_pacing_bps / 8 * PACED_BURST_S, mss_bytes))
+    if room_bytes <= burst_bytes + mss_bytes:
         return limit
     if peer_bytes is None:
         if sender.waited_for_window:
@@ -73,7 +81,10 @@ def limit_of(sender: Sender) -> Limit | None:
     return Limit.LOCAL_QUEUE if sender.has_local_queue else Limit.PACING
 
 
-def _limit_with_nothing_unsent(sender: Sender) -> Limit | None:
+def _limit_with_no_segment_unsent(sender: Sender) -> Limit | None:
+    # A partial segment behind another, in a dialogue. A slow stream would just write on.
+    if sender.answers_peer and sender.unsent_bytes and 0 < sender.flight_bytes < sender.mss_bytes:
+        return Limit.NAGLE
     if sender.is_buffer_full is not None:
         return Limit.SEND_BUFFER if sender.is_buffer_full else Limit.APPLICATION
     if sender.waited_for_buffer:

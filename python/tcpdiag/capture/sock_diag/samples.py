@@ -15,6 +15,7 @@ from tcpdiag.model.snapshot import (
     NARROW_COUNTERS,
     TELLING_TIMER_SHARE,
     Sender,
+    is_answer,
     limit_of,
 )
 
@@ -71,9 +72,8 @@ _COUNTERS = [AT[each.name] for each in SOCKET if each.kind is Kind.COUNTER and e
 _NO_THRESHOLD = 0x7FFFFFFF
 _NO_RTT = _NO_NARROW_RATE = 0xFFFFFFFF
 _CA_RECOVERY = 3
+_TURNS = ("bytes_received", "last_data_recv", "last_data_sent")
 _MOST_BURST_SEGMENTS = 1 << 16
-# Data that leaves within this time of the peer's is taken for an answer to it.
-_ANSWER_MS = 200
 FIN_QUEUED = np.isin(
     np.arange(256), (State.FIN_WAIT1, State.FIN_WAIT2, State.CLOSING, State.LAST_ACK)
 )
@@ -205,7 +205,7 @@ class Sampler:
             "flight_bytes": now["flight_bytes"],
             "unsent_bytes": now["unsent_bytes"],
             "has_lost": sockets["lost"] > 0,
-            "is_timing_out": (now["backoffs"] > 0) & (now["peer_window_bytes"] != 0),
+            "is_timing_out": now["backoffs"] > 0,
             "peer_window_bytes": shown(now["peer_window_bytes"], "snd_wnd"),
             "waited_for_window": np.where(is_probing, True, shown(waited, "rwnd_limited")),
             "waited_for_buffer": is_full,
@@ -213,10 +213,11 @@ class Sampler:
             "has_local_queue": now["local_queue_bytes"] > 0,
             "bbr_pacing_bps": np.maximum(now["pacing_bps"], 0) * is_bbr,
         }
-        values = (columns[name][busy].tolist() for name in Sender._fields)
-        senders = map(Sender._make, zip(*values, strict=True))
+        turns = (sockets[field][busy].tolist() for field in _TURNS)
+        values = {name: column[busy].tolist() for name, column in columns.items()}
+        values["answers_peer"] = list(map(is_answer, *turns))
+        senders = map(Sender, *(values[name] for name in Sender._fields))
         limits[busy] = [UNMEASURED if each is None else each for each in map(limit_of, senders)]
-        limits[(limits == Limit.APPLICATION) & _waits_for_nagle(sockets, now)] = Limit.NAGLE
         return limits
 
     def _charge(
@@ -230,15 +231,6 @@ class Sampler:
         step_us = now["time_us"] - then["time_us"]
         for name, holds in held.items():
             now[name][:] = then[name] + step_us * holds
-
-
-def _waits_for_nagle(sockets: Sockets, now: dict[str, Rows]) -> Flags:
-    """A partial segment behind another, in answer to the peer. A slow stream just writes on."""
-    flight, unsent, mss = now["flight_bytes"], now["unsent_bytes"], now["mss_bytes"]
-    answer_ms = sockets["last_data_recv"].astype(np.int64) - sockets["last_data_sent"]
-    answers = (sockets["bytes_received"] > 0) & (answer_ms <= _ANSWER_MS)
-    waits: Flags = answers & (unsent > 0) & (flight > 0) & (flight < mss)
-    return waits
 
 
 def _close(now: dict[str, Rows], then: dict[str, Rows], destroyed: Flags, fin_acked: Flags) -> None:
