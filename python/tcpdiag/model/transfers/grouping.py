@@ -94,7 +94,7 @@ def _transfers(exchanges: list[Exchange]) -> Iterator[Transfer]:
     subflows = by_subflow([(each.main, each) for each in exchanges if isinstance(each, Multipath)])
     is_folded = any(carries_folded(exchange.main) for exchange in exchanges)
     is_folded |= any(carries_folded(stream) for stream, _ in subflows)
-    if is_folded:
+    if len(jobs) > 1:
         _gather_lone_receivers(jobs)
 
     for members in jobs.values():
@@ -121,7 +121,7 @@ def _data_directions(exchange: Exchange) -> list[Stream]:
 
 
 def _gather_lone_receivers(jobs: dict[Hashable, list[Member]]) -> None:
-    """Recordings from the two ends fold different connections, which leaves some ends alone."""
+    """Files from the two ends may cover or fold different connections, leaving ends alone."""
     homes: dict[Hashable, Hashable] = {}  # by the name that the receiver alone gives a job
     for key, members in jobs.items():
         for stream, exchange in members:
