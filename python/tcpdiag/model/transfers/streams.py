@@ -46,16 +46,21 @@ class Exchange:
         return facts.server_port
 
     def back(self) -> Stream:
-        return _stream(self.main.receiver, self.main.sender)
+        return _stream(self.main.receiver, self.main.sender, apart=_is_apart(self.connection))
+
+
+def _is_apart(connection: Connection) -> bool:
+    """Ends from two files may have been watched at different times."""
+    return connection.far is not None and connection.far.trace != connection.near.trace
 
 
 def measure(connection: Connection) -> Exchange:
+    apart = _is_apart(connection)
     near, far = connection.near.flow, connection.far.flow if connection.far else None
     if isinstance(near.samples, Sketch):
         if not far:
             return _from_gists(connection, near.samples.gist, _UNSEEN)
-        is_one_trace = connection.far and connection.far.trace == connection.near.trace
-        if is_one_trace and isinstance(far.samples, Sketch):
+        if not apart and isinstance(far.samples, Sketch):
             return _from_gists(connection, near.samples.gist, far.samples.gist)
     if near.stated or (far and far.stated):
         outward, inward = _stream(near, far).bytes, _stream(far, near).bytes
@@ -65,8 +70,8 @@ def measure(connection: Connection) -> Exchange:
     offered_in = inward + (waiting_bytes(far.samples) if far else 0)
     span_s = near.samples.first_s, near.samples.last_s if near.facts.ending else math.inf
     if offered_out >= offered_in:
-        return Exchange(connection, _stream(near, far), offered_out, inward, *span_s)
-    return Exchange(connection, _stream(far, near), offered_in, outward, *span_s)
+        return Exchange(connection, _stream(near, far, apart=apart), offered_out, inward, *span_s)
+    return Exchange(connection, _stream(far, near, apart=apart), offered_in, outward, *span_s)
 
 
 def _from_gists(connection: Connection, near: Gist, far: Gist) -> Exchange:
@@ -129,7 +134,7 @@ def rtt_floor_us(samples: Series) -> float | None:
     return samples.lowest("srtt_us") or samples.lowest("echo_rtt_low_us") or None
 
 
-def _stream(sender: Flow | None, receiver: Flow | None) -> Stream:
+def _stream(sender: Flow | None, receiver: Flow | None, *, apart: bool = False) -> Stream:
     ends = [
         (flow, name)
         for flow, name in ((sender, "acked_bytes"), (receiver, "received_bytes"))
@@ -157,7 +162,8 @@ def _stream(sender: Flow | None, receiver: Flow | None) -> Stream:
         sent_segments=_total(sender, "sent_segments"),
         retransmitted_segments=_total(sender, "retransmitted_segments"),
     )
-    stream = over_one_span(stream, lambda: _stream(None, receiver))
+    if apart:
+        stream = over_one_span(stream, lambda: _stream(None, receiver))
     for end, name in ends:
         if end.stated and end.samples.has(name):
             stream = _as_stated(stream, end.stated)
