@@ -230,3 +230,4 @@ def test_systemd_accepts_the_unit_and_tcpdiag_its_command(tmp_path):
     settings.read_string(text.replace("\\\n", ""))
     args = build_parser().parse_args(shlex.split(settings["Service"]["ExecStart"])[1:])
     assert (args.rotate_time, args.keep_size) == (3600, 10**10)
+    assert settings["Service"]["Restart"] == "always"  # SIGHUP is a clean end

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import io
 import itertools
 import json
 import os
@@ -16,8 +17,16 @@ from pathlib import Path
 import pytest
 
 from tcpdiag.formats import load
-from tcpdiag.formats.recording import read_batches
-from tests.cli.support import PATIENCE_S, RECEIVER, SENDER, report_json, tcpdiag, wait_for
+from tcpdiag.formats.recording import read_batches, read_recording
+from tests.cli.support import (
+    PATIENCE_S,
+    RECEIVER,
+    SENDER,
+    assert_refused,
+    report_json,
+    tcpdiag,
+    wait_for,
+)
 
 pytestmark = pytest.mark.kernel
 
@@ -161,6 +170,30 @@ def test_a_reader_that_leaves_ends_the_watch_cleanly(path, processes, tmp_path):
     watch.stdout.close()
     assert (watch.wait(PATIENCE_S), watch.stderr.read()) == (0, "")
     assert not load(str(file)).damaged
+
+
+def test_a_terminal_that_hangs_up_is_a_clean_end(path, processes, tmp_path):
+    ours, theirs = os.openpty()
+    streams = {"stdout": theirs, "stderr": theirs}
+    files = {command: tmp_path / command for command in ("watch", "record")}
+    started = [
+        processes.capture(tmp_path, command, "--netns", path.near, "-o", file, **streams)
+        for command, file in files.items()
+    ]
+    os.close(theirs)
+    os.close(ours)
+    for process in started:
+        process.send_signal(signal.SIGHUP)
+        process.terminate()  # in case the tests run under nohup
+    assert [process.wait(PATIENCE_S) for process in started] == [0, 0]
+    assert [load(str(file)).warnings for file in files.values()] == [[], []]
+
+
+def test_a_recording_on_stdout_is_neither_thrown_away_nor_mixed_with_the_report(path):
+    command = ("record", "--netns", path.near, "-o", "-", "--duration", 0.1)
+    assert_refused(tcpdiag(*command, preexec_fn=lambda: os.close(1)), "stdout is closed")
+    mixed = tcpdiag(*command, stderr=subprocess.STDOUT, text=False)
+    assert read_recording(io.BytesIO(mixed.stdout)).warnings == []
 
 
 @pytest.mark.parametrize("command", ["record", "watch"])

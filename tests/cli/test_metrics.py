@@ -2,7 +2,7 @@
 
 import socket
 from argparse import ArgumentTypeError, Namespace
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from http.client import HTTPConnection
 
 import pytest
@@ -114,6 +114,16 @@ def test_watch_counts_every_byte_and_ends_cleanly(namespace, processes, tmp_path
             client.sendall(bytes(1000))
             line = f'tcpdiag_bytes_total{{direction="send"}} {total}.0'
             wait_for(lambda line=line: line in scraped(), scraped)
-    watch.terminate()
+    with socket.create_connection(("127.0.0.1", PORT)) as stalled:
+        stalled.sendall(b"GET /metrics HTTP/1.1\r\n")
+        assert scraped()
+        watch.terminate()
+
+        def has_ended():
+            with suppress(OSError):
+                stalled.send(b"x")  # so that it never times out
+            return watch.poll() is not None
+
+        wait_for(has_ended)
     assert "Traceback" not in watch.communicate(timeout=PATIENCE_S)[1]
     assert watch.returncode == 0

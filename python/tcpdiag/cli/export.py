@@ -55,8 +55,6 @@ def export(args: Namespace) -> int:
     write = write_csv if args.format == "csv" else parquet_writer()
     with ExitStack() as stack:
         output = stack.enter_context(Output(args.output, args.force))
-        if any(map(output.is_same_file, args.files)):
-            raise InputError(f"{output.path} is also an input; give -o another name")
         if output.is_stdout and args.format == "parquet" and sys.stdout.isatty():
             raise InputError("Parquet is not for a terminal; give -o a file name")
         check_stdin(args.files)

@@ -1,6 +1,7 @@
 """The `tcpdiag` command. Commands import what they need late, so that capture starts quickly."""
 
 import argparse
+import errno
 import gc
 import io
 import os
@@ -32,7 +33,7 @@ from tcpdiag.version import VERSION
 COMMANDS = (watch, record, run, report, compare, export, check, probe, lab, explain, generate)
 # With thousands of flows, the default's full collections take a third of the time.
 _OBJECTS_PER_COLLECTION = 50_000
-_STDERR = 2
+_STDOUT, _STDERR = 1, 2
 
 EXAMPLES = """\
 examples:
@@ -89,6 +90,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # the reader, such as `head`, has all that it wants
         return 0
     except OSError as error:
+        if error.errno == errno.EIO and _has_hung_up():  # a reader that has left, too
+            return 0
         tell(f"{error.filename or 'input or output failed'}: {error.strerror or error}")
         return InputError.exit_status
     finally:
@@ -106,6 +109,16 @@ def _prepare_streams() -> None:
     sys.stderr = sys.stderr or Path(os.devnull).open("w")  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def _has_hung_up() -> bool:
+    """Only such a terminal refuses even an empty write."""
+    try:
+        for descriptor in (_STDOUT, _STDERR):
+            os.write(descriptor, b"")
+    except OSError as error:
+        return error.errno == errno.EIO
+    return False
 
 
 def _drop_unwritable_output() -> None:

@@ -45,7 +45,7 @@ def inputs_of(paths: Sequence[str]) -> list[Input]:
 
 def read_input(source: Input, span: Span | None, filters: Filters) -> list[Trace]:
     if isinstance(source, History):
-        return [source.trace(span)]
+        return [source.trace(span, filters)]
     if isinstance(source, PcapParts):
         return [_read_pcap_parts(source.paths, filters)]
     with opened(source) as file:

@@ -14,6 +14,7 @@ from tcpdiag.formats.recording.parts import PART_NAME, Part
 from tcpdiag.formats.recording.traces import trace_of
 from tcpdiag.formats.streams import Content, blocks_of
 from tcpdiag.model.errors import InputError
+from tcpdiag.model.filters import Filters
 from tcpdiag.model.history import Span
 from tcpdiag.model.trace import Trace
 
@@ -31,8 +32,8 @@ class History:
     def started_at(self) -> float:
         return JoinedReader(self.files).header.started_at
 
-    def trace(self, span: Span | None) -> Trace:
-        trace = trace_of(JoinedReader(self.files, span), span)
+    def trace(self, span: Span | None, filters: Filters) -> Trace:
+        trace = trace_of(JoinedReader(self.files, span), span, filters)
         if not self.unreadable:
             return trace
         return replace(trace, damaged=True, warnings=[*self.unreadable, *trace.warnings])

@@ -2,12 +2,14 @@
 
 import gzip
 import io
+import json
 import random
 import tarfile
 from dataclasses import replace
 
 import pytest
 
+from tcpdiag.cli.main import main
 from tcpdiag.formats.recording import read_recording
 from tcpdiag.formats.recording.frames import FrameKind
 from tcpdiag.formats.recording.headless import content_of
@@ -48,6 +50,15 @@ def test_wherever_it_was_cut_the_whole_frames_are_read(data, zeros, pack):
     for at in [starts[3], *random.Random(zeros).sample(range(starts[1], starts[-1]), 3)]:
         trace = read(pack(bytes(zeros) + data[at:]))
         assert_is_the_rest(trace, sum(start < at for start in starts))
+
+
+def test_report_and_export_read_such_a_file(data, tmp_path, capfd):
+    (path := tmp_path / "a.rec").write_bytes(bytes(99_999) + data[frame_ranges(data)[5].start :])
+    assert main(["report", "--json", str(path)]) == 0
+    report = json.loads(capfd.readouterr().out)
+    assert (report["capture"]["damaged"], report["transfers"][0]["goodput_bps"]) == (True, 16e6)
+    assert main(["export", "--format", "csv", "-o", "-", str(path)]) == 0
+    assert len(capfd.readouterr().out.splitlines()) == 1 + 2 * 50
 
 
 def test_a_terabyte_of_hole_is_passed_over(data, tmp_path):
