@@ -74,12 +74,13 @@ class Mask:
         return self._record(host)
 
     def _record(self, record: Record) -> Record:
+        masked: Record
         if isinstance(record, Flow | FlowFacts):
-            return self._masked(record)
-        # Flows are grouped by the host and the job that they share.
-        if id(record) not in self._shared:  # holding the original keeps its id unique
-            self._shared[id(record)] = record, self._masked(record)
-        masked: Record = self._shared[id(record)][1]
+            masked = self._masked(record)
+        else:  # flows are grouped by the host and the job that they share
+            if id(record) not in self._shared:  # holding the original keeps its id unique
+                self._shared[id(record)] = record, self._masked(record)
+            masked = self._shared[id(record)][1]
         return masked
 
     def _masked(self, record: Any) -> Any:

@@ -164,3 +164,9 @@ def test_a_day_fits_in_5_mb_and_keeps_its_spikes(transfers, streams):
     at, total = plots["Goodput, stacked"]["total"]
     assert total.max() == pytest.approx(8e9 / times[1], rel=0.01)
     assert times[1399] <= at[total.argmax()] <= times[1400]
+
+
+def test_a_command_stays_whole_around_a_name_with_backticks():
+    finding = replace(FINDING, fix=["Run `tc qdisc del dev 'a`b`c' root`, or don't."])
+    html = render_html(report(diagnosis(None, [finding])))
+    assert "<code>tc qdisc del dev &#39;a`b`c&#39; root</code>" in html

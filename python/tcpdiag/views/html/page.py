@@ -19,6 +19,8 @@ from tcpdiag.views.html.plot import Plot, pack
 from tcpdiag.views.safe import plain
 
 _COMPRESSION_LEVEL = 6  # 9 takes twice as long, to save half a percent
+# A name that is quoted for the shell may hold backticks of its own.
+_COMMAND = re.compile(r"""`((?:[^`'"]|'[^']*'|"[^"]*")*)`""")
 
 
 def render_page(template: str, plots: list[Plot], **values: object) -> str:
@@ -69,7 +71,7 @@ def _visible(value: object) -> object:
 
 def _prose(text: str) -> Markup:
     """A sentence, with what stands in backticks set as a command."""
-    parts = re.split(r"`([^`]*)`", plain(text))
+    parts = _COMMAND.split(plain(text))
     return Markup().join(
         Markup("<code>{}</code>").format(part) if index % 2 else part
         for index, part in enumerate(parts)
