@@ -2,12 +2,9 @@
 
 import struct
 from collections import Counter
-from collections.abc import Callable
-from functools import lru_cache
-from ipaddress import ip_address
 
+from tcpdiag.formats.pcap.picking import Wanted
 from tcpdiag.formats.pcap.segment import SITE_SHIFT, Blocks, Segment, stamps_and_sacks
-from tcpdiag.model.filters import Filters
 
 _ETHERNET, _COOKED, _COOKED_2 = 1, 113, 276
 # Link types with no protocol field worth reading, and where their IP header starts:
@@ -25,6 +22,7 @@ _ERSPAN_HEADER_BYTES = {0x88BE: 8, 0x22EB: 12}
 _TCP, _UDP, _GRE, _FRAGMENT, _AUTHENTICATION = 6, 17, 47, 44, 51
 _IP_IN_IP = (4, 41)
 _IPV6_EXTENSIONS = (0, 43, 60)
+_PLAIN_IPV4 = b"\x08\x00\x45"  # the Ethernet type, and a header without options
 _VXLAN_PORT = b"\x12\xb5"
 
 _ipv4 = struct.Struct("!BBHHHBB").unpack_from
@@ -38,35 +36,10 @@ _THEN_SACKS = {16 + 8 * blocks: bytes([1, 1, 5, 2 + 8 * blocks]) for blocks in (
 UDP, OTHER, CUT_SHORT, MALFORMED = "UDP", "other", "cut short", "malformed"
 UNWANTED = "unwanted"
 
-_Wanted = Callable[[bytes, bytes], bool]  # by the two addresses and the two ports
-
-
-def _wanted(filters: Filters) -> _Wanted | None:
-    if not (filters.ports or filters.hosts):
-        return None
-    ranges = filters.ports or ((0, 0xFFFF),)
-    picked = bytearray(1 << 16)
-    for low, high in ranges:
-        picked[low : high + 1] = b"\1" * (high + 1 - low)
-
-    @lru_cache(maxsize=1 << 16)
-    def has_host(addresses: bytes) -> bool:
-        half = len(addresses) // 2
-        ends = [ip_address(addresses[:half]), ip_address(addresses[half:])]
-        ends = [getattr(end, "ipv4_mapped", None) or end for end in ends]
-        return any(end in network for end in ends for network in filters.hosts)
-
-    def wanted(addresses: bytes, ports: bytes) -> bool:
-        if not (picked[ports[0] << 8 | ports[1]] or picked[ports[2] << 8 | ports[3]]):
-            return False
-        return not filters.hosts or has_host(addresses)
-
-    return wanted
-
 
 class Decoder:
-    def __init__(self, filters: Filters) -> None:
-        self._wanted = _wanted(filters)
+    def __init__(self, wanted: Wanted | None = None) -> None:
+        self._wanted = wanted
         self.skipped: Counter[str] = Counter()  # frames that gave no segment, by reason
         self.unknown_link_types: set[int] = set()
 
@@ -74,6 +47,18 @@ class Decoder:
         self, time_s: float, link_type: int, interface: int, wire_bytes: int, data: bytes
     ) -> Segment | None:
         try:
+            # Where few are wanted, the rest must cost little. Most are plain TCP over IPv4.
+            if (
+                (wanted := self._wanted)
+                and link_type == _ETHERNET
+                and data[12:15] == _PLAIN_IPV4
+                and data[23] == _TCP
+                and not (data[20] & 0x1F or data[21])  # a later fragment has no ports
+                and len(data) >= 38
+                and not wanted(data[26:34], data[34:38])
+            ):
+                self.skipped[UNWANTED] += 1
+                return None
             outgoing, place = None, interface << _INTERFACE_SHIFT
             if link_type == _ETHERNET:
                 at = 14 if data[12] == 8 and not data[13] else _ip_start(data, 12, 14)
@@ -88,7 +73,7 @@ class Decoder:
             else:
                 self.unknown_link_types.add(link_type)
                 at = -1
-            found = _segment(time_s, data, at, wire_bytes, place, outgoing, self._wanted)
+            found = _segment(time_s, data, at, wire_bytes, place, outgoing, wanted)
         except (IndexError, struct.error):
             found = CUT_SHORT
         if isinstance(found, str):
@@ -134,7 +119,7 @@ def _segment(
     wire_bytes: int,
     place: int,
     outgoing: bool | None,
-    wanted: _Wanted | None,
+    wanted: Wanted | None,
 ) -> Segment | str:
     """The segment in the IP packet at `at`, or why there is none."""
     if at < 0:

@@ -9,8 +9,8 @@ from typing import BinaryIO
 from tcpdiag.formats.pcap import clock
 from tcpdiag.formats.pcap.container import Container
 from tcpdiag.formats.pcap.decode import Decoder
+from tcpdiag.formats.pcap.picking import Wanted
 from tcpdiag.formats.pcap.segment import Segment
-from tcpdiag.model.filters import Filters
 
 LEAP_S = 60  # a lone packet this far from both its neighbours has a corrupt time
 LATEST_NS = 2**32 * 10**9  # where pcap's own clock ends
@@ -23,9 +23,11 @@ _Timed = tuple[float, Segment | None]
 class Packets:
     """Yields the segments once, timed from the first frame. Its attributes then sum them up."""
 
-    def __init__(self, files: Iterable[BinaryIO], filters: Filters, before: clock.Before) -> None:
+    def __init__(
+        self, files: Iterable[BinaryIO], wanted: Wanted | None, before: clock.Before
+    ) -> None:
         self._files, self._before = files, before
-        self.decoder = Decoder(filters)
+        self.decoder = Decoder(wanted)
         self.origin_ns = 0
         self.first_s, self.last_s = inf, -inf
         self.steps_s: list[float] = []  # of the clock, taken out of the times

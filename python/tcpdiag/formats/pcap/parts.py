@@ -10,7 +10,6 @@ from tcpdiag.formats.opening import opened
 from tcpdiag.formats.pcap.container import Container, Frame
 from tcpdiag.formats.pcap.decode import Decoder
 from tcpdiag.formats.pcap.segment import ACK, SYN, Segment, distance
-from tcpdiag.model.filters import Filters
 
 EDGE_FRAMES = 128
 OVERLAP_S = 0.02  # a NIC's queues stamp their packets a little out of turn
@@ -61,7 +60,7 @@ def _part(path: str) -> _Part | None:
 
 
 def _lasts(frames: list[Frame]) -> dict[_Key, Segment]:
-    decode = Decoder(Filters()).decode
+    decode = Decoder().decode
     segments = (decode(0.0, *frame[1:]) for frame in frames)
     return {(segment.route, segment.place): segment for segment in segments if segment}
 

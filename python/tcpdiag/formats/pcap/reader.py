@@ -7,9 +7,11 @@ from tcpdiag.formats.limits import check_flow_count
 from tcpdiag.formats.opening import from_broken_archive, opened
 from tcpdiag.formats.pcap import decode
 from tcpdiag.formats.pcap.connections import Connections
+from tcpdiag.formats.pcap.container import Container
 from tcpdiag.formats.pcap.endpoint import Outcome
 from tcpdiag.formats.pcap.packets import Packets
-from tcpdiag.formats.pcap.segment import RST, SYN, reverse
+from tcpdiag.formats.pcap.picking import wanted_by
+from tcpdiag.formats.pcap.segment import reverse
 from tcpdiag.model.errors import InputError
 from tcpdiag.model.filters import Filters
 from tcpdiag.model.trace import Trace
@@ -17,7 +19,7 @@ from tcpdiag.model.units import counted, format_seconds, format_share
 
 NOTABLE_SHARE = 0.001  # of the payload: a flaw that touches less is not worth a warning
 # Following a connection takes far longer than counting it, so this many prompt a count of all.
-COUNTED_FROM = 5000
+COUNTED_FROM = 2000
 _EVERYTHING = Filters()
 
 
@@ -45,17 +47,25 @@ def _files(paths: Sequence[str], broken: list[str]) -> Iterator[BinaryIO]:
 
 
 def _count_connections(paths: Sequence[str], filters: Filters) -> None:
+    wanted = wanted_by(filters)
     routes: set[bytes] = set()
-    for segment in Packets(_files(paths, []), filters, lambda _: None):
-        route = segment.route
-        if route not in routes and not segment.flags & (SYN | RST) and reverse(route) not in routes:
-            routes.add(route)
-            check_flow_count(len(routes))
+
+    def count(addresses: bytes, ports: bytes) -> bool:
+        route = addresses + ports
+        if route not in routes and (not wanted or wanted(addresses, ports)):
+            routes.update((route, reverse(route)))
+            check_flow_count(len(routes) // 2)
+        return False
+
+    decode_frame = decode.Decoder(count).decode
+    for file in _files(paths, []):
+        for frame in Container(file):
+            decode_frame(*frame)
 
 
 def _read(files: Iterable[BinaryIO], filters: Filters, count_all: Callable[[], None]) -> Trace:
     connections = Connections()
-    packets = Packets(files, filters, connections.seen_on)
+    packets = Packets(files, wanted_by(filters), connections.seen_on)
     segments = iter(packets)
     for segment in segments:
         connections.add(segment)
