@@ -135,7 +135,7 @@ def load(
         raise InputError("the span is empty; from_s must be 0 or more, and below to_s")
     source, *others = inputs_of([str(file) for file in files])
     if others:
-        raise InputError("not all of these files are one history or capture; load each by itself")
+        raise InputError("not all of this is one history or rotated capture; load each by itself")
     reading = Reading.of(source, None if from_s is None and to_s is None else span, Filters())
     return Capture(reading, os.fspath(paths[0]))
 

@@ -12,6 +12,7 @@ import numpy as np
 from tcpdiag.model.errors import InputError
 from tcpdiag.model.filters import Filters
 from tcpdiag.model.series import Floats, Series
+from tcpdiag.model.staggered import with_common_edge
 from tcpdiag.model.trace import Flow, FlowFacts, Folded, Source, Stated, Trace
 from tcpdiag.model.used_hosts import with_only_used_hosts
 
@@ -31,7 +32,7 @@ def select(trace: Trace, filters: Filters, from_s: float | None, to_s: float | N
         start, end = from_s or 0.0, math.inf if to_s is None else to_s
         if start >= end:
             raise InputError("the span is empty: --from must come before --to")
-        flows = _within(flows, start, end)
+        flows = _within(with_common_edge(with_common_edge(flows, start), end), start, end)
         gaps = [gap for gap in gaps if gap.touches(start, end)]
         if seconds is not None:
             seconds = max(min(end, seconds) - start, 0.0)

@@ -8,6 +8,8 @@ import pytest
 from pytest import approx
 
 from tcpdiag.model.columns import SOCKET
+from tcpdiag.model.filters import Filters
+from tcpdiag.model.select import select
 from tcpdiag.model.series import Series
 from tcpdiag.model.transfers.grouping import group
 from tcpdiag.model.transfers.joining import join
@@ -89,3 +91,32 @@ def test_folded_runs_that_cover_unequal_spans_keep_their_rate():
     far = last_trace(calls, most_closed_flows=200, ends="server")
     for transfer in group(join([near, far])):
         assert transfer.goodput_bps == approx(8 * 20_000 * 100, rel=0.02)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("brief_end", ["client", "server"])
+def test_a_run_of_connections_is_one_transfer_though_one_end_saw_only_its_middle(order, brief_end):
+    run = [upload(at_s, at_s + 1, 10**6) for at_s in range(16)]
+    ends = {
+        "client": [each.client for each in run],
+        "server": [with_facts(each.server, comm="daemon") for each in run],
+    }
+    ends[brief_end] = ends[brief_end][5:9]
+    (transfer,) = group(join([trace(flows) for flows in ends.values()][::order]))
+    assert (transfer.bytes, transfer.seconds) == (16 * 10**6, approx(16))
+    examined_s = 4 if brief_end == "client" else 16
+    assert abridged(transfer).seconds == approx(examined_s)
+    assert abridged(transfer).goodput_bps == approx(8e6)
+
+
+def test_a_span_of_flows_that_were_sampled_at_different_times_keeps_their_rate():
+    def sampled(flow, column, phase_s):
+        times_s = np.array([0, *np.arange(phase_s, 40, 3), 40])
+        return replace(flow, samples=Series.of(SOCKET, {"time_s": times_s, column: times_s * 1e6}))
+
+    run = [upload(0, 40) for _ in range(5)]
+    flows = [sampled(e.client, "acked_bytes", 0.5 + n / 2) for n, e in enumerate(run)]
+    flows += [sampled(e.server, "received_bytes", 3 - n / 2) for n, e in enumerate(run)]
+    (transfer,) = group(join([select(trace(flows), Filters(), 10, 14)]))
+    assert (transfer.bytes, transfer.seconds) == (approx(20e6, abs=10), approx(4))
+    assert [each.goodput_bps for each in transfer.streams] == approx([8e6] * 5)

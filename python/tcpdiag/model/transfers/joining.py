@@ -44,7 +44,7 @@ def join(traces: Sequence[Trace]) -> list[Connection]:
 
     def aligned(end: End) -> End:
         offset_s = offsets_s[end.trace]
-        return End(_shifted(end.flow, offset_s, shift), end.trace) if end.trace else end
+        return End(_shifted(end.flow, offset_s, shift), end.trace) if offset_s else end
 
     return [Connection(aligned(near), aligned(far)) for near, far in pairs] + [
         Connection(aligned(end), None) for end in loose

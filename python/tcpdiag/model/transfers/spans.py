@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from tcpdiag.model.sketch import Sketch
 from tcpdiag.model.trace import Flow
 from tcpdiag.model.transfer import Stream, Transfer
 from tcpdiag.model.units import format_seconds
@@ -22,8 +21,6 @@ def over_one_span(stream: Stream, as_received: Callable[[], Stream]) -> Stream:
     if not (sender and receiver) or (sender.facts.ending and not sender.facts.joined_late):
         return stream
     sent, got = sender.samples, receiver.samples
-    if isinstance(sent, Sketch) and isinstance(got, Sketch):
-        return stream  # of one capture, since setting another on its clock makes rows of them
     if (acked := sent.total("acked_bytes")) is None:
         return stream
     earlier = sender.facts.joined_late and got.first_s < sent.first_s - _SLACK_S
