@@ -97,6 +97,7 @@ def test_a_capture_keeps_its_files_apart(files, capsys, line, phrase):
     ("descriptor", "target", "line", "phrase"),
     [
         (1, "hard", "report two.rec", "also an input"),
+        (1, "hard", "check two.rec", "also an input"),
         (1, "part", "export kept --format csv -o -", "also an input"),
         (1, "two.gz", "report two.rec --json --force --html two.gz", "where stdout goes"),
         (1, "hard", "record --force -o two.rec", "where stdout goes"),

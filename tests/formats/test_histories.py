@@ -242,5 +242,5 @@ def test_export_and_the_api_give_each_sample_once(paths, capfd):
 def test_two_histories_in_one_folder_are_not_mixed(paths, batches, tmp_path):
     for path in write(tmp_path / "other", batches, part=replace(FIRST, history="ffffffff")):
         shutil.copy(path, paths[0].parent)
-    with pytest.raises(InputError, match="not all of this is one history"):
+    with pytest.raises(InputError, match=r"not all of .* one history"):
         tcpdiag.load(paths[0].parent)

@@ -32,7 +32,7 @@ def refuse_clashes(args: Namespace) -> None:
         for name, option in OUTPUT_OPTIONS.items()
         if (path := getattr(args, name, None)) and path not in STDOUT_NAMES
     }
-    files = getattr(args, "files", [])
+    files = [args.file] if getattr(args, "file", None) else getattr(args, "files", [])
     inputs = {_identity(_STDIN if name == "-" else name) for name in files} - {None}
     folders = [name for name in files if name != "-" and os.path.isdir(name)]  # noqa: PTH112
     if command := getattr(args, "command", None):  # of `run`; a word that names no file is no input

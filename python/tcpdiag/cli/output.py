@@ -43,7 +43,7 @@ class Output:
         if self.is_stdout and sys.__stdout__ is None:
             raise InputError("stdout is closed; name a file to write to")
         try:
-            self._place = Path(self.path).absolute()
+            self._place = Path("/" if self.is_stdout else self.path).absolute()
             with rights_to_write(self.path):
                 descriptor = os.dup(1) if self.is_stdout else self._open(force)
         except OSError as error:
@@ -133,13 +133,15 @@ class Output:
         try:
             with rights_to_write(place):
                 place.parent.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
-                for each in names_to_go_on_under(place):
-                    if (descriptor := self._open_unused(each)) is not None:
-                        break
+                descriptor, free = next(
+                    (opened, each)
+                    for each in names_to_go_on_under(place)
+                    if (opened := self._open_unused(each)) is not None
+                )
         except OSError as error:
             raise cannot_write(path, error) from None
-        path = path if each == place else str(Path(path).with_name(each.name))
-        return path, partial(self._move_to, descriptor, path, each)
+        path = path if free == place else str(Path(path).with_name(free.name))
+        return path, partial(self._move_to, descriptor, path, free)
 
     def _open_unused(self, place: Path) -> int | None:
         """A new file, or an empty one such as logrotate leaves."""
@@ -182,7 +184,7 @@ class Output:
         if self._created and not self._begun:
             with suppress(OSError), rights_to_write(self.path):
                 if not self.displaced():
-                    self._place.unlink()
+                    Path(self.path).unlink()
         self._close()
 
     def _close(self) -> None:
