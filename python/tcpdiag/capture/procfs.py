@@ -80,9 +80,14 @@ def has_capability(number: int) -> bool:
     return bool(effective and int(effective[0], 16) >> number & 1)
 
 
+def _mount_table(path: str) -> list[list[str]]:
+    """Any user may name a mount. A name may be empty, or hold any blank but a space or newline."""
+    return [line.split(" ") for line in os.fsdecode(read_file(path)).split("\n") if line]
+
+
 def cgroup2_mount() -> Path | None:
-    mounts = (line.split() for line in read_file("/proc/self/mounts").splitlines())
-    return next((Path(os.fsdecode(mount[1])) for mount in mounts if mount[2] == b"cgroup2"), None)
+    mounts = _mount_table("/proc/self/mounts")
+    return next((Path(mount[1]) for mount in mounts if mount[2] == "cgroup2"), None)
 
 
 def cgroup2_id(pid: int) -> int:
@@ -126,10 +131,9 @@ class CpuCgroups:
 
     def __init__(self) -> None:
         mounts = {}
-        for line in os.fsdecode(read_file("/proc/self/mountinfo")).splitlines():
-            place, _, filesystem = line.partition(" - ")
-            root, point = place.split()[3:5]
-            kind, options = filesystem.split()[0], filesystem.split()[-1].split(",")
+        for fields in _mount_table("/proc/self/mountinfo"):
+            root, point = fields[3:5]
+            kind, options = fields[fields.index("-") + 1], fields[-1].split(",")
             if kind == "cgroup2" or (kind == "cgroup" and "cpu" in options):
                 mounts["cpu" if kind == "cgroup" else ""] = PurePosixPath(root), Path(point)
         self._controller = max(mounts, default="")

@@ -23,7 +23,7 @@ _STRING_OR_BRACKET = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?|[][{}]', re.DOTALL)
 _NOT_A_NUMBER = re.compile(r"(?<=:\s)-?(?:nan|inf)\b")
 _START = re.compile(r'\{\s*"start"\s*:\s*(?=\{)')
 _INTERVALS = re.compile(r'\s*,\s*"intervals"\s*:\s*\[\s*')
-_NEXT_INTERVAL = re.compile(r"\s*,?\s*(?=\{)")
+_NEXT_INTERVAL = re.compile(r"\s*(?:,\s*)?(?=\{)")
 _NEXT_KEY = re.compile(r'\s*,\s*"([^"\\]{0,64})"\s*:\s*')
 _END_OF_ARRAY, _END_OF_OBJECT = re.compile(r"\s*\]"), re.compile(r"\s*\}")
 _DECODER = json.JSONDecoder(strict=False)  # mail wraps long strings

@@ -105,8 +105,23 @@ def test_a_sender_with_a_backlog_has_a_clock_in_busy():
     assert (list(trace.flows[0].samples["time_s"]), trace.warnings) == ([0, 2, 4], [])
 
 
-def test_a_snapshot_that_lost_its_timestamp_is_left_out():
-    stamps = [f"{START}\n", f"{START + 5}\n", "", f"{START + 15}\n"]
+def test_two_runs_of_ss_under_one_timestamp_share_it():
+    other = "192.0.2.2:5201 192.0.2.1:40000"
+    trace = load_content(
+        "".join(
+            f"{START + 5 * n}\n{HEADER}{socket(f'cwnd:9 bytes_acked:{n}000')}"
+            f"{HEADER}{socket(f'cwnd:9 bytes_received:{n}000', ends=other)}"
+            for n in (1, 2, 3)
+        )
+    )
+    assert [list(flow.samples["time_s"]) for flow in trace.flows] == [[0, 5, 10]] * 2
+    assert trace.warnings == []
+
+
+@pytest.mark.parametrize("lost", [0, 2, 3])
+def test_a_snapshot_that_lost_its_timestamp_is_left_out(lost):
+    stamps = [f"{START}\n", f"{START + 5}\n", f"{START + 15}\n"]
+    stamps.insert(lost, "")
     trace = load_content(
         "".join(stamp + socket(f"cwnd:9 bytes_acked:{n}000") for n, stamp in enumerate(stamps, 1))
     )

@@ -134,3 +134,17 @@ def test_csv_that_a_spreadsheet_saved_is_read_or_named():
     saved = text.replace(",", ";").replace(".0-", ",0-")
     assert_same(load_content(saved), load_content(text))
     assert "spreadsheet" in refusal(text.replace("5350", '"5,350"'))
+
+
+def test_the_handshake_s_rtt_is_the_floor_under_a_standing_queue():
+    (flow,) = load_content(
+        "[  1] local 192.0.2.1 port 40000 connected with 192.0.2.2 port 5001 "
+        "(icwnd/mss/irtt=14/1448/2100)\n"
+        "[  1] 0.00-1.00 sec  12.0 MBytes  101 Mbits/sec  96/0   0   900K/70000 us  50\n"
+    ).flows
+    assert (flow.samples.lowest("min_rtt_us"), flow.samples.last("srtt_us")) == (2100, 70_000)
+
+
+def test_the_command_line_gives_the_rate_in_iperf2_s_units():
+    text = "$ iperf -c 192.0.2.2 -e -b 10M\n" + text_of("iperf2-enhanced.txt")
+    assert jobs(load_content(text))[0].target_bps == 10 * 2**20

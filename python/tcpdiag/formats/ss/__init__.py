@@ -37,6 +37,9 @@ class SsReader:
         self._previous: dict[tuple[str, str], Socket] = {}
         self._shown: set[str] = set()
         self._damaged = False
+        self._snapshots = 0
+        self._absent_s: float | None = None  # the time of the snapshot before the latest
+        self._was_stamped = False  # the latest
         self._skipped = False
         self._untimed = False  # a connection was seen twice, with an unknown time in between
         self._has_stray_details = False
@@ -104,31 +107,41 @@ class SsReader:
             if ends in self._open and not self._open[ends].continues_in(socket):
                 del self._open[ends]
                 self._previous.pop(ends, None)
-        absent_s = self._clock.now_s
         pairs = [
             (self._previous[ends], now) for ends, now in sockets.items() if ends in self._previous
         ]
         if self._clock.lacks_stamp(self._stamp, pairs):
             self._skipped = True
-            self._sockets, self._socket, self._has_header = {}, None, False
-            return
-        newcomers = [socket for ends, socket in sockets.items() if ends not in self._open]
-        time_s = self._clock.advance(self._stamp, pairs, newcomers)
-        timed = self._clock.step_is_known
+        elif self._was_stamped and not self._stamp and not pairs and sockets:
+            # A loop may run ss more than once under each stamp, as for two hosts.
+            self._add_rows(sockets)
+            self._previous |= sockets
+        else:
+            if self._snapshots == 1 and self._clock.began_unstamped(self._stamp, pairs):
+                self._clock, self._connections, self._open = Clock(), [], {}
+                self._skipped = True
+            self._absent_s = self._clock.now_s
+            newcomers = [socket for ends, socket in sockets.items() if ends not in self._open]
+            self._clock.advance(self._stamp, pairs, newcomers)
+            self._add_rows(sockets)
+            self._previous, self._was_stamped = sockets, bool(self._stamp)
+        self._snapshots += 1
+        self.recognised |= bool(sockets)
+        self._sockets, self._socket, self._stamp, self._has_header = {}, None, None, False
+
+    def _add_rows(self, sockets: dict[tuple[str, str], Socket]) -> None:
+        time_s, timed = self._clock.now_s or 0.0, self._clock.step_is_known
         for ends, socket in sockets.items():
             if not self._is_wanted(socket):
                 self._filtered_out = True
                 continue
             if ends not in self._open:
                 samples = self._budget.samples(COLUMNS)
-                self._open[ends] = Connection(samples, socket, time_s, absent_s, timed)
+                self._open[ends] = Connection(samples, socket, time_s, self._absent_s, timed)
                 self._connections.append(self._open[ends])
             elif not timed:
                 self._untimed = True
             self._open[ends].add(socket, time_s, self._shown)
-        self.recognised |= bool(sockets)
-        self._previous, self._sockets, self._socket = sockets, {}, None
-        self._stamp, self._has_header = None, False
 
     def _is_usable(self, socket: Socket) -> bool:
         """In a line that was cut, the missing fields would pass for zeros."""

@@ -32,7 +32,11 @@ class Clock:
         """Whether a snapshot is the odd one without a time, in a log that has them."""
         return self.is_stamped and not stamp and bool(pairs) and _timed_step_s(pairs) is None
 
-    def advance(self, stamp: Stamp | None, pairs: Pairs, newcomers: list[Socket]) -> float:
+    def began_unstamped(self, stamp: Stamp | None, pairs: Pairs) -> bool:
+        """Whether this is the first stamp, and nothing tells how long before it the log began."""
+        return bool(stamp and pairs) and not self._stamp and _timed_step_s(pairs) is None
+
+    def advance(self, stamp: Stamp | None, pairs: Pairs, newcomers: list[Socket]) -> None:
         """`pairs` has the sockets that the previous snapshot had too, then and now."""
         self.step_is_known = True
         stated_s = self._stated_s(stamp)
@@ -55,7 +59,6 @@ class Clock:
             self._stamp, self._stamp_s = stamp, self.now_s if stated_s is None else stated_s
             if self.started_at is None and stamp.unix_time is not None:
                 self.started_at = stamp.unix_time - self.now_s
-        return self.now_s
 
     def _stated_s(self, stamp: Stamp | None) -> float | None:
         if stamp is None or self._stamp is None or stamp.wraps_daily != self._stamp.wraps_daily:

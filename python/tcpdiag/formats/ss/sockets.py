@@ -6,6 +6,7 @@ from functools import lru_cache
 from sys import intern
 
 from tcpdiag.formats.values import Endpoint, endpoint, number, quote, whole
+from tcpdiag.model.snapshot import TELLING_TIMER_SHARE
 from tcpdiag.model.trace import FlowFacts
 
 # A timestamp, a state, the queues and two host names fit in this many characters.
@@ -93,7 +94,8 @@ class Socket:
 
     def is_backlogged(self) -> bool:
         """The application has written more than TCP can send, so `busy` is running."""
-        held = self.count("notsent") >= self.count("mss") > 0 or self.count("sndbuf_limited") > 0
+        held = self.count("notsent") >= self.count("mss") > 0
+        held |= self.count("sndbuf_limited") > TELLING_TIMER_SHARE * self.count("busy")
         return held and self.send_queue > 0 and "app_limited" not in self.fields
 
     def is_persisting(self) -> bool:

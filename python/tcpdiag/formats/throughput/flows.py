@@ -140,7 +140,7 @@ def _job_flows(near: Run, far: Run | None, sending: bool, ids: Iterator[int]) ->
             seen = [max(seen, key=lambda end: (len(end[0].samples or ()), bool(end[0].sending)))]
         for stream, run in seen:
             facts = _facts(next(ids), stream, run, near)
-            yield Flow(facts, _samples(stream, job), job=job, stated=totals)
+            yield Flow(facts, _samples(stream, run, job), job=job, stated=totals)
 
 
 def _job(near: Run, far: Run | None, sending: bool) -> Job:
@@ -213,7 +213,7 @@ def _series(stream: Stream) -> Series:
     return stream.samples.series()
 
 
-def _samples(stream: Stream, job: Job) -> Series:
+def _samples(stream: Stream, run: Run, job: Job) -> Series:
     series = _series(stream)
     if not stream.sending:
         received = {"time_s": series["time_s"], "received_bytes": series["acked_bytes"]}
@@ -223,6 +223,8 @@ def _samples(stream: Stream, job: Job) -> Series:
         # An assumed MSS only turns a window in bytes into segments, so it cancels out.
         series["mss_bytes"][:] = job.mss_bytes or USUAL_MSS_BYTES
         series["cwnd_segments"][:] /= series["mss_bytes"]
+    if handshake_us := run.settings.handshake_rtt_us:
+        series["min_rtt_us"][:] = np.fmin.accumulate(np.fmin(series["srtt_us"], handshake_us))
     if not series.highest("peer_window_bytes"):
         series["peer_window_bytes"][:] = np.nan  # kernels before 5.4 have no figure, and give 0
     series["send_buffer_bytes"][:] = job.send_buffer_bytes or np.nan

@@ -30,7 +30,7 @@ _NOTE = re.compile(
     r"|(?P<error>\b(?:connect|bind|write\d?|read)\s+failed:.*)",
     re.I | re.A,
 )
-_FIRST_MSS = re.compile(r"icwnd/mss/irtt=\d+/(\d+)")
+_FIRST_MSS = re.compile(r"icwnd/mss/irtt=\d+/(\d+)(?:/(\d+))?")
 # Write/Err, Rtry, then [in flight/]cwnd/RTT. Sizes may have a count of packets after them.
 _WRITE_COLUMNS = re.compile(
     r"\s*\d+/\d+(?:\s+(?P<retries>\d+)(?:\s+(?:(?P<flight>\d+)k(?:\(\d+\))?/)?"
@@ -107,6 +107,7 @@ class Iperf2Text:
         settings = replace(
             self._settings[bool(is_server)],
             mss_bytes=whole(mss[1]) if mss else None,
+            handshake_rtt_us=number(mss[2]) if mss else None,
             started_at=stamp.unix_time if stamp else None,
         )
         # A server that calls back under -d or -r also says "reverse", but it is the sender.

@@ -59,9 +59,9 @@ class Iperf3Text:
 
     def _begin(self, prefix: str, is_server: bool | None) -> _Progress:
         progress = _Progress(self._log.begin("iperf3", is_server))
-        if is_server is None and len(commands := progress.run.commands) == 1:
-            progress.run.is_server = commands[0].is_server
-            progress.reverse = None if commands[0].is_server else commands[0].reverse
+        commands = progress.run.commands
+        if is_server is None and len(commands) == 1 and not commands[0].is_server:
+            progress.run.is_server, progress.reverse = False, commands[0].reverse
         settings = progress.run.settings
         settings.program, settings.version = "iperf3", self._version
         settings.started_at, self._started_at = self._started_at, None

@@ -123,6 +123,7 @@ class Settings:
     version: tuple[int, ...] = ()
     started_at: float | None = None
     mss_bytes: int | None = None
+    handshake_rtt_us: float | None = None
     target_bps: float | None = None
     pacing_cap_bps: float | None = None
     send_buffer_bytes: int | None = None  # as granted, and only where the tool set them
