@@ -2,6 +2,7 @@
  * tcpdiag-relay SENDER_FD RECEIVER_FD [SETTING=NUMBER]...
  *
  * Carries frames between two open TAP devices, as a long path would, for kernels without netem.
+ * A direction's settings are those of line.h, after `onward.` or `back.`.
  * When its standard input closes it prints its counters as JSON and ends.
  */
 #define _GNU_SOURCE
@@ -47,22 +48,16 @@ static double clock_s(void)
 
 static void parse_setting(const char *argument)
 {
-    struct line_settings *forward = &lines[FORWARD].settings;
     const struct {
         const char *prefix;
         double *value;
     } known[] = {
-        {"delay_s=", &forward->delay_s},
-        {"jitter_s=", &forward->jitter_s},
-        {"step_at_s=", &forward->step_at_s},
-        {"stepped_delay_s=", &forward->stepped_delay_s},
-        {"rate_bps=", &forward->rate_bps},
-        {"overhead_bytes=", &forward->overhead_bytes},
-        {"queue_bytes=", &forward->queue_bytes},
-        {"aqm_target_s=", &forward->aqm_target_s},
-        {"reorder_share=", &forward->reorder_share},
-        {"reorder_delay_s=", &forward->reorder_delay_s},
-        {"sequence_shift=", &sequence_shift},
+#define BOTH_WAYS(name)                                                                            \
+    {"onward." #name "=", &lines[FORWARD].settings.name},                                          \
+        {"back." #name "=", &lines[BACKWARD].settings.name},
+        LINE_SETTINGS(BOTH_WAYS)
+#undef BOTH_WAYS
+            {"sequence_shift=", &sequence_shift},
         {"seed=", &seed},
     };
 
@@ -127,12 +122,17 @@ static struct timespec time_to_sleep(void)
 
 static void print_counters(void)
 {
-    const struct line_counters *forward = &lines[FORWARD].counters;
+    const struct line_counters *onward = &lines[FORWARD].counters;
+    const struct line_counters *back = &lines[BACKWARD].counters;
 
-    printf("{\"delivered\": %lu, \"queue_drops\": %lu, \"marks\": %lu, \"reordered\": %lu, "
-           "\"stepped\": %lu, \"unintended_drops\": %lu, \"late\": %lu, "
-           "\"worst_lateness_s\": %.6f}\n",
-           delivered, forward->queue_drops, forward->marks, forward->reordered, forward->stepped,
+    printf("{\"delivered\": %lu, \"queue_drops\": %lu, \"marks\": %lu, \"reordered\": %lu, ",
+           delivered, onward->queue_drops, onward->marks, onward->reordered);
+    printf("\"stepped\": %lu, \"stalled\": %lu, \"burst_drops\": %lu, \"merged_acks\": %lu, ",
+           onward->stepped + back->stepped, onward->stalled + back->stalled, onward->burst_drops,
+           back->merged);
+    printf("\"back_drops\": %lu, \"back_wait_s\": %.6f, ", back->queue_drops,
+           back->waited_s / fmax(back->accepted - back->queue_drops, 1));
+    printf("\"unintended_drops\": %lu, \"late\": %lu, \"worst_lateness_s\": %.6f}\n",
            unintended_drops, late, worst_lateness_s);
 }
 
@@ -150,13 +150,6 @@ int main(int argc, char **argv)
             err(2, "descriptor %s", argv[1 + direction]);
         waits[direction] = (struct pollfd){taps[direction], POLLIN, 0};
     }
-    const struct line_settings *forward = &lines[FORWARD].settings;
-    lines[BACKWARD].settings = (struct line_settings){
-        .delay_s = forward->delay_s,
-        .jitter_s = forward->jitter_s,
-        .step_at_s = forward->step_at_s,
-        .stepped_delay_s = forward->stepped_delay_s,
-    };
     srand48(seed);
 
     while (!waits[DIRECTIONS].revents) {

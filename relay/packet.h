@@ -21,4 +21,13 @@ bool packet_mark_congestion(struct packet *packet);
 /* Adds to one of TCP's numbers and leaves the SACK blocks alone, as some firewalls do. */
 void packet_shift(struct packet *packet, enum tcp_number number, uint32_t amount);
 
+/* Both TCP ports as one number, or zero. */
+uint32_t packet_ports(struct packet *packet);
+
+/* Whether both are bare ACKs, and the newer says all that the older does and more. */
+bool packet_supersedes(struct packet *newer, struct packet *older);
+
+/* Writes a leg's number into the source MAC address, where the router's rules can see it. */
+void packet_mark_leg(struct packet *packet, uint8_t leg);
+
 #endif

@@ -4,7 +4,8 @@ import argparse
 import sys
 from pathlib import Path
 
-from benchmarks.accuracy.cases import FILES, SETS, CaseSet, slots
+from benchmarks.accuracy.cases import FAMILIES, FILES, SETS, CaseSet, slots
+from benchmarks.accuracy.checks import MOST_RUNS
 from tcpdiag.lab.scenarios import CAUSES
 from tcpdiag.model.errors import TcpdiagError
 
@@ -15,8 +16,11 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.accuracy")
     commands = parser.add_subparsers(dest="command", required=True)
     record = commands.add_parser("record", help="run the transfers that a set still lacks")
-    record.add_argument("--per-cause", type=int, default=20, metavar="N")
-    record.add_argument("--healthy", type=int, default=150, metavar="N")
+    record.add_argument("--per-cause", type=int, metavar="N")
+    record.add_argument("--healthy", type=int, metavar="N")
+    record.add_argument(
+        "--runs", type=int, default=MOST_RUNS, metavar="N", help="of a draw that is disturbed"
+    )
     score = commands.add_parser("score", help="diagnose a set's files and print the figures")
     score.add_argument("--source", choices=FILES, help="default: the sender's and the receiver's")
     score.add_argument("--misses", action="store_true", help="list the misses, not the matrix")
@@ -24,6 +28,7 @@ def _parser() -> argparse.ArgumentParser:
     fixes = commands.add_parser("fixes", help="apply the printed fixes and run again")
     for command in (record, score, fixes):
         command.add_argument("--set", choices=SETS, required=True)
+        command.add_argument("--family", choices=FAMILIES, action="append", help="default: all")
         command.add_argument("--folder", type=Path, default=Path("build/accuracy"))
         command.add_argument("--cause", choices=CAUSES, action="append", help="only this cause")
     for command in (record, fixes):
@@ -33,25 +38,37 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _run(options: argparse.Namespace) -> bool:
-    case_set, causes = CaseSet(options.folder, options.set), options.cause or CAUSES
-    if options.command == "record":
-        from benchmarks.accuracy.record import record
+def _record(options: argparse.Namespace, case_set: CaseSet) -> bool:
+    from benchmarks.accuracy.record import record
 
-        wanted = [
-            each for each in slots(options.per_cause, options.healthy) if each.cause in causes
-        ]
-        return record(case_set, wanted, options.limit)
-    cases = [case for case in case_set.cases() if case.truth in causes]
+    family = FAMILIES[case_set.family]
+    per_cause = family.per_cause if options.per_cause is None else options.per_cause
+    healthy = family.healthy if options.healthy is None else options.healthy
+    wanted = [
+        slot
+        for slot in slots(per_cause, healthy, family.scenarios)
+        if not options.cause or slot.cause in options.cause
+    ]
+    return record(case_set, wanted, options.limit, options.runs)
+
+
+def _run(options: argparse.Namespace) -> bool:
+    case_sets = [CaseSet(options.folder, options.set, each) for each in options.family or FAMILIES]
+    if options.command == "record":
+        return all(_record(options, case_set) for case_set in case_sets)
+    causes = options.cause or CAUSES
+    cases = [case for each in case_sets for case in each.cases() if case.truth in causes]
     if not cases:
-        raise TcpdiagError(f"{case_set.folder} holds no such cases. Run `record` first.")
+        raise TcpdiagError(f"{options.folder} holds no such cases. Run `record` first.")
     if options.command == "fixes":
         from benchmarks.accuracy.fixes import try_fixes
 
         return try_fixes(cases, options.limit)
     from benchmarks.accuracy.score import score
 
-    discards = [each for each in case_set.discards() if each["truth"] in causes]
+    discards = [
+        facts for each in case_sets for facts in each.discards() if facts["truth"] in causes
+    ]
     print(score(cases, discards, options.source, misses=options.misses, live=options.live))
     return True
 

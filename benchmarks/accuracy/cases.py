@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from tcpdiag.lab.plan import Plan
-from tcpdiag.lab.scenarios import CAUSES, HEALTHY
+from tcpdiag.lab.scenarios import CAUSES, FAST_CAUSES, HEALTHY, SCENARIOS, TWO_FAULTS, Style
 
-SECONDS = 10
 FILES = {
     "sender": ("sender.rec",),
     "receiver": ("receiver.rec",),
@@ -22,6 +21,24 @@ FILES = {
 _FIRST_SEEDS = {"tune": 1_000_000, "fresh": 5_000_000}
 SETS = tuple(_FIRST_SEEDS)
 _DRAWS_PER_SLOT = 100
+# Any count of mechanisms up to eight divides this, so a slot keeps its own from draw to draw.
+_SEED_STRIDE = 840
+
+
+@dataclass(frozen=True)
+class Family:
+    style: Style
+    scenarios: tuple[str, ...]
+    per_cause: int
+    healthy: int
+
+
+FAMILIES = {
+    "tidy": Family("tidy", CAUSES, per_cause=20, healthy=150),
+    "untidy": Family("untidy", CAUSES, per_cause=20, healthy=150),
+    "two-faults": Family("untidy", (TWO_FAULTS,), per_cause=100, healthy=0),
+    "fast": Family("fast", FAST_CAUSES, per_cause=6, healthy=24),
+}
 
 
 @dataclass(frozen=True)
@@ -35,16 +52,20 @@ class Slot:
     def name(self) -> str:
         return f"{self.cause}-{self.index:03}"
 
-    def seeds(self, set_name: str) -> range:
+    def seeds(self, set_name: str, style: Style) -> range:
+        scenario = SCENARIOS[self.cause]
+        if style != "tidy" or not scenario.draw:
+            first = _FIRST_SEEDS[set_name] // _SEED_STRIDE * _SEED_STRIDE + self.index
+            return range(first, first + _DRAWS_PER_SLOT * _SEED_STRIDE, _SEED_STRIDE)
         first = _FIRST_SEEDS[set_name] + self.index * _DRAWS_PER_SLOT
         return range(first, first + _DRAWS_PER_SLOT)
 
 
-def slots(per_cause: int, healthy: int) -> list[Slot]:
+def slots(per_cause: int, healthy: int, scenarios: tuple[str, ...] = CAUSES) -> list[Slot]:
     """Every slot, ordered so that any prefix holds each cause at about its share."""
     placed = [
-        ((index + (place + 0.5) / len(CAUSES)) / count, Slot(cause, index))
-        for place, cause in enumerate(CAUSES)
+        ((index + (place + 0.5) / len(scenarios)) / count, Slot(cause, index))
+        for place, cause in enumerate(scenarios)
         for count in [healthy if cause == HEALTHY else per_cause]
         for index in range(count)
     ]
@@ -59,6 +80,11 @@ class Case:
     @property
     def truth(self) -> str:
         return str(self.facts["truth"])
+
+    @property
+    def truths(self) -> list[str]:
+        """Every fault, the binding one first."""
+        return list(self.facts["truths"])
 
     @property
     def plan(self) -> Plan:
@@ -76,10 +102,11 @@ def write_json(path: Path, value: dict[str, Any]) -> None:
 class CaseSet:
     root: Path
     name: str
+    family: str = "tidy"
 
     @property
     def folder(self) -> Path:
-        return self.root / self.name
+        return self.root / self.family / self.name
 
     def holds(self, slot: Slot) -> bool:
         return (self.folder / slot.name / "case.json").exists()

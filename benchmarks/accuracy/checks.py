@@ -13,7 +13,7 @@ _CLEARLY_SLOW_SHARE = 0.6
 # Two runs of one plan differ by about this much.
 _FASTER = 1.05
 # A draw that is disturbed this often is kept as it is: leaving it out would flatter the result.
-_MOST_RUNS = 3
+MOST_RUNS = 3
 
 
 @dataclass(frozen=True)
@@ -24,10 +24,10 @@ class Bite:
     all_on_bad_leg: bool = False
 
 
-def undisturbed(run: Callable[[], Outcome]) -> tuple[Outcome, int]:
+def undisturbed(run: Callable[[], Outcome], most_runs: int = MOST_RUNS) -> tuple[Outcome, int]:
     """A run that the machine did not spoil, and how many had to be repeated."""
     reruns = 0
-    while (outcome := run()).relay.disturbed and reruns + 1 < _MOST_RUNS:
+    while (outcome := run()).relay.disturbed and reruns + 1 < most_runs:
         print(f"  disturbed, so run again: {outcome.relay}", flush=True)
         reruns += 1
     return outcome, reruns

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
 
-from benchmarks.accuracy.cases import SECONDS, Case, write_json
+from benchmarks.accuracy.cases import Case, write_json
 from benchmarks.accuracy.checks import undisturbed
 from benchmarks.accuracy.figures import share, table
 from benchmarks.accuracy.repairs import Repair, repair
@@ -14,6 +14,7 @@ from benchmarks.accuracy.verdicts import Verdict, verdict
 from tcpdiag.lab.experiment import Outcome, built
 from tcpdiag.lab.plan import Plan
 from tcpdiag.lab.sandbox import favour
+from tcpdiag.lab.scenarios.draws import RUN_S
 from tcpdiag.model.errors import CaptureError
 from tcpdiag.model.units import format_rate
 
@@ -46,7 +47,7 @@ def _measured_bps(judged: Verdict) -> float | None:
 
 
 def _run_repaired(changes: Repair) -> Outcome:
-    with built(changes.plan, SECONDS) as experiment:
+    with built(changes.plan, RUN_S) as experiment:
         for end, command in changes.commands:
             try:
                 experiment.network[end].run(command)

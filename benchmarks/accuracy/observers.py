@@ -1,6 +1,7 @@
 """Watches one transfer with every source at once."""
 
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -51,6 +52,9 @@ def _start_tcpdump(experiment: Experiment, path: Path, cleanup: ExitStack) -> No
 def observe(plan: Plan, seconds: float, folder: Path) -> Outcome:
     with built(plan, seconds) as experiment, ExitStack() as cleanup:
         network = experiment.network
+        if plan.watched_from_s:
+            experiment.start()
+            time.sleep(plan.watched_from_s)
         captures = {
             name: cleanup.enter_context(
                 Capture(Filters(namespaces=(network[end].inode,)), source=source)
@@ -58,7 +62,8 @@ def observe(plan: Plan, seconds: float, folder: Path) -> Outcome:
             for name, (end, source) in _CAPTURES.items()
         }
         threads, stopping = cleanup.enter_context(ThreadPoolExecutor(len(captures))), Event()
-        _start_tcpdump(experiment, folder / FILES["pcap"][0], cleanup)
+        if not plan.fast:  # tcpdump would take the CPU time that the transfer needs
+            _start_tcpdump(experiment, folder / FILES["pcap"][0], cleanup)
         cleanup.callback(stopping.set)
         recorders = [
             threads.submit(_record, capture, folder / FILES[name][0], stopping)
@@ -67,7 +72,8 @@ def observe(plan: Plan, seconds: float, folder: Path) -> Outcome:
         with (folder / FILES["ss"][0]).open("wb") as log:
             poller = experiment.sandbox.spawn(network["sender"], ["sh", "-c", _SS_LOOP], stdout=log)
         cleanup.callback(poller.terminate)
-        experiment.start()
+        if not plan.watched_from_s:
+            experiment.start()
         experiment.wait()
         stopping.set()
         for recorder in recorders:

@@ -2,16 +2,17 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Event
 
-from tcpdiag.lab import firewall, relay, shaping, tools
+from tcpdiag.lab import firewall, meter, relay, shaping, tools
 from tcpdiag.lab.mover import Orders
 from tcpdiag.lab.network import Network, address_of
 from tcpdiag.lab.plan import End, Plan
@@ -25,6 +26,7 @@ _LISTEN_TIMEOUT_S = 10
 # its opening and closing exchanges.
 _OVERTIME_S = 1.5
 _OVERTIME_ROUND_TRIPS = 12
+_CLOSING_ROUND_TRIPS = 5
 # Lets traffic that is "already there" leave slow start first.
 _HEAD_START_S = 0.5
 
@@ -35,6 +37,7 @@ class Outcome:
     tool_output: str
     relay: relay.RelayCounts
     firewall: firewall.FirewallCounts
+    course: meter.Course = field(default_factory=meter.Course)
 
 
 def check_requirements(plan: Plan) -> None:
@@ -72,15 +75,16 @@ class Experiment:
         cleanup.callback(self.sandbox.close)
         self.network = Network(plan, self.sandbox, cleanup)
         self.network["router"].batch("tc", shaping.router_commands(plan))
-        self.network["sender"].batch("tc", shaping.sender_commands(plan))
         self._ruleset = firewall.ruleset(plan)
-        self._timer = cleanup.enter_context(ThreadPoolExecutor(1))
+        self._timer = cleanup.enter_context(ThreadPoolExecutor())
         self._stopping = Event()
         cleanup.callback(self._stopping.set)
-        self._late_fault: Future[None] | None = None
+        self._late_faults: list[Future[None]] = []
         self._ends: dict[End, subprocess.Popen[bytes]] = {}
         if not plan.fault_at_s:
             self._load_rules()
+        if not plan.host_fault_at_s:
+            self._shape_sender()
 
     def start(self) -> None:
         plan = self.plan
@@ -89,10 +93,11 @@ class Experiment:
         if plan.has_cross_traffic:
             self._start_cross_traffic()
         self._start_end(plan.client)
-        if plan.fault_at_s:
-            self._late_fault = self._timer.submit(self._load_rules)
+        self._course = self._timer.submit(meter.follow, plan, self.network, self._stopping)
+        self._schedule_faults(self._ends["receiver"])
         round_trips = _OVERTIME_ROUND_TRIPS + (plan.streams if plan.tool == "iperf3" else 0)
         overtime_s = _OVERTIME_S + round_trips * max(plan.rtt_s, plan.new_rtt_s)
+        overtime_s += _CLOSING_ROUND_TRIPS * plan.back_queue_s + plan.stall_s
         self._deadline_s = time.monotonic() + self.seconds + overtime_s
 
     def serve(self) -> subprocess.Popen[bytes]:
@@ -103,8 +108,7 @@ class Experiment:
         self._start_relay()
         if self.plan.has_cross_traffic:
             self._start_cross_traffic()
-        if self.plan.fault_at_s:
-            self._late_fault = self._timer.submit(self._load_rules)
+        self._schedule_faults(server)
         return server
 
     def stop_relay(self) -> relay.RelayCounts:
@@ -121,15 +125,16 @@ class Experiment:
     def outcome(self) -> Outcome:
         """Stops the transfer if it still runs, so detach any observers first."""
         self._stopping.set()
-        if self._late_fault:
-            self._late_fault.result()
+        for fault in self._late_faults:
+            fault.result()
         end = tools.reporting_end(self.plan)
         self._ends[end].terminate()
         with suppress(subprocess.TimeoutExpired):
             self._ends[end].wait(1)
         output = (self.sandbox.folder / end).read_text()
         counts = firewall.read_counts(self.network) if self._ruleset else firewall.FirewallCounts()
-        return Outcome(tools.measured(self.plan, output), output, self._relay.stop(), counts)
+        measured = tools.measured(self.plan, output)
+        return Outcome(measured, output, self._relay.stop(), counts, self._course.result())
 
     def wait(self) -> None:
         while not self.finished():
@@ -144,8 +149,29 @@ class Experiment:
         keep_awake(cores_to_keep_awake(), self.sandbox, self.network["router"])
         self._relay = relay.Relay(self.plan, self.network, self.sandbox)
 
+    def _schedule_faults(self, receiver: subprocess.Popen[bytes]) -> None:
+        def after(delay_s: float, begin: Callable[[], None]) -> None:
+            if not self._stopping.wait(delay_s):
+                begin()
+
+        def freeze() -> None:
+            receiver.send_signal(signal.SIGSTOP)
+            self._stopping.wait(self.plan.freeze_s)
+            receiver.send_signal(signal.SIGCONT)
+
+        for delay_s, begin in (
+            (self.plan.fault_at_s, self._load_rules),
+            (self.plan.host_fault_at_s, self._shape_sender),
+            (self.plan.freeze_at_s, freeze),
+        ):
+            if delay_s:
+                self._late_faults.append(self._timer.submit(after, delay_s, begin))
+
+    def _shape_sender(self) -> None:
+        self.network["sender"].batch("tc", shaping.sender_commands(self.plan))
+
     def _load_rules(self) -> None:
-        if self._ruleset and not self._stopping.wait(self.plan.fault_at_s):
+        if self._ruleset:
             self.network["router"].run(["nft", "--file", "-"], self._ruleset)
 
     def _start_end(self, end: End) -> subprocess.Popen[bytes]:
@@ -157,20 +183,23 @@ class Experiment:
 
     def _start_cross_traffic(self) -> None:
         plan = self.plan
+        origin, target = ("far", "near") if plan.cross_goes_back else ("near", "far")
         sink = Orders(
             sends=False,
             listens=True,
-            address=address_of(plan, "far"),
+            address=address_of(plan, target),
             port=tools.PORT,
             seconds=2 * self.seconds + _LISTEN_TIMEOUT_S,
             streams=plan.cross_streams,
         )
         if plan.cross_streams:
-            _await_listener(self.sandbox.spawn(self.network["far"], tools.mover_command(sink)))
+            _await_listener(self.sandbox.spawn(self.network[target], tools.mover_command(sink)))
         source = sink._replace(
             sends=True, listens=False, delay_s=plan.fault_at_s, udp_bps=plan.cross_udp_bps
         )
-        self.sandbox.spawn(self.network["near"], tools.mover_command(source))
+        if plan.cross_goes_back:  # BBR would leave the queue nearly empty
+            source = source._replace(congestion_control="cubic")
+        self.sandbox.spawn(self.network[origin], tools.mover_command(source))
         if not plan.fault_at_s:
             time.sleep(_HEAD_START_S)
 

@@ -9,6 +9,7 @@ import fcntl
 import json
 import mmap
 import os
+import random
 import socket
 import struct
 import sys
@@ -24,6 +25,8 @@ _MESSAGE = struct.Struct("!I32x")  # a grant of bytes, padded to the size of ssh
 _GRANTS_PER_WINDOW = 8
 _DRAIN_S = 0.4  # after the sender stops, for what is still on its way
 _DATAGRAM_BYTES = 1400
+# The shares of the run at which the first and the last of the early streams end.
+EARLY_ENDS = (0.45, 0.8)
 
 
 class Orders(NamedTuple):
@@ -41,6 +44,12 @@ class Orders(NamedTuple):
     pattern: str = "bulk"
     pattern_bytes: int = 0
     idle_s: float = 0
+    varied_sizes: bool = False
+    header_bytes: int = 0
+    nagle: bool = False
+    early_streams: int = 0
+    congestion_control: str = ""  # in place of the route's
+    hindered_from_s: float = 0  # when the pacing cap, sleeping or computing begins
     sleep_bps: float = 0  # sleep after each block, so as to keep to this rate
     cpu_bps: float = 0  # compute on each block, at this rate on a whole core
     file: str | None = None  # pass each block through this file, uncached
@@ -58,6 +67,9 @@ class Mover:
         self.began_s = self.last_read_s = self.rested_until_s = 0.0
         self.began = asyncio.Event()
         self.unfiled_bytes = 0
+        first, last = EARLY_ENDS
+        step = (last - first) / max(orders.early_streams - 1, 1)
+        self.early_ends = [first + step * number for number in range(orders.early_streams)]
         self.file = None
         if orders.file:
             self.file = os.open(orders.file, os.O_RDWR | os.O_CREAT | os.O_DIRECT)
@@ -75,24 +87,31 @@ class Mover:
         if orders.buffer_bytes:
             option = socket.SO_SNDBUF if orders.sends else socket.SO_RCVBUF
             made.setsockopt(socket.SOL_SOCKET, option, orders.buffer_bytes)
-        if orders.pacing_cap_bps:
-            made.setsockopt(socket.SOL_SOCKET, _SO_MAX_PACING_RATE, int(orders.pacing_cap_bps / 8))
-        if orders.pattern != "bulk":
+        if orders.early_streams:  # or what waits in its buffer would keep a stream going
+            made.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 2 * orders.block_bytes)
+        if not orders.hindered_from_s:
+            self.cap(made)
+        if orders.pattern != "bulk" and not orders.nagle:
             made.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return made
 
-    def running(self) -> bool:
-        return not self.began_s or time.monotonic() < self.began_s + self.orders.seconds
+    def cap(self, stream: socket.socket) -> None:
+        if rate_bps := self.orders.pacing_cap_bps:
+            stream.setsockopt(socket.SOL_SOCKET, _SO_MAX_PACING_RATE, int(rate_bps / 8))
+
+    def running(self, share: float = 1) -> bool:
+        return not self.began_s or time.monotonic() < self.began_s + share * self.orders.seconds
 
     async def work_on(self, size: int) -> None:
         orders = self.orders
-        if orders.sleep_bps:
+        hindered = time.monotonic() >= self.began_s + orders.hindered_from_s
+        if orders.sleep_bps and hindered:
             # Oversleeping is made up for, but time lost to the network is not.
             now_s = time.monotonic()
             self.rested_until_s = max(self.rested_until_s, now_s - 0.002)
             self.rested_until_s += 8 * size / orders.sleep_bps
             time.sleep(max(0, self.rested_until_s - now_s))
-        if orders.cpu_bps:
+        if orders.cpu_bps and hindered:
             until_s = time.thread_time() + 8 * size / orders.cpu_bps
             while time.thread_time() < until_s:
                 sum(range(500))
@@ -102,8 +121,8 @@ class Mover:
             (os.preadv if orders.sends else os.pwritev)(self.file, [self.block], 0)
         await asyncio.sleep(0)  # the other streams' turn
 
-    async def write(self, stream: socket.socket, size: int) -> None:
-        while size and self.running():
+    async def write(self, stream: socket.socket, size: int, share: float = 1) -> None:
+        while size and self.running(share):
             part = memoryview(self.block)[:size]
             await self.work_on(len(part))
             await asyncio.get_running_loop().sock_sendall(stream, part)
@@ -116,7 +135,8 @@ class Mover:
                 grant = await loop.sock_recv(stream, _MESSAGE.size)
                 if len(grant) < _MESSAGE.size:
                     return
-                await self.write(stream, _MESSAGE.unpack(grant)[0])
+                await self.write(stream, orders.header_bytes)
+                await self.write(stream, _MESSAGE.unpack(grant)[0] - orders.header_bytes)
         elif orders.pattern == "bursts":
             while self.running():
                 await self.write(stream, orders.pattern_bytes)
@@ -124,7 +144,8 @@ class Mover:
                     await asyncio.sleep(0.005)
                 await asyncio.sleep(orders.idle_s)
         else:
-            await self.write(stream, orders.pattern_bytes or sys.maxsize)
+            share = self.early_ends.pop() if self.early_ends else 1
+            await self.write(stream, orders.pattern_bytes or sys.maxsize, share)
         stream.shutdown(socket.SHUT_WR)
         while await loop.sock_recv(stream, 4096):
             pass
@@ -139,6 +160,8 @@ class Mover:
         owed = orders.pattern_bytes
         while True:
             if grant_bytes and owed >= grant_bytes:
+                if orders.varied_sizes:
+                    owed = grant_bytes = round(orders.pattern_bytes * 4 ** random.uniform(-1, 1))
                 await loop.sock_sendall(stream, _MESSAGE.pack(owed))
                 owed = 0
             size = await loop.sock_recv_into(stream, self.block)
@@ -155,6 +178,10 @@ class Mover:
             self.began.set()
             if self.orders.cgroup:
                 Path(self.orders.cgroup, "cgroup.procs").write_text(str(os.getpid()))
+        if self.orders.hindered_from_s:
+            asyncio.get_running_loop().call_later(self.orders.hindered_from_s, self.cap, stream)
+        if name := self.orders.congestion_control:
+            stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, name.encode())
         with stream, suppress(OSError):  # some faults break the connection
             await (self.send if self.orders.sends else self.receive)(stream)
 

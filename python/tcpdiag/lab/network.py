@@ -1,7 +1,8 @@
 """A chain of namespaces: sender, [near], the relay, router, [far], receiver.
 
 `near` cuts up the packets of a sender with offloads. Other people's traffic runs from `near` to
-`far`, so that it shares the path and touches neither end host.
+`far`, so that it shares the path and touches neither end host. On a fast path, a veth
+from `near` to the router takes the data past the relay.
 """
 
 import io
@@ -19,10 +20,15 @@ _TAP_QUEUE_PACKETS = 20_000
 # On each link, host 1 is nearer the sender and host 2 nearer the receiver.
 _UPSTREAM, _DOWNSTREAM = 1, 2
 _FIRST_LEG_HOST = 10
+_BYPASS = "bypass"
 
 
 def _mac(host: int) -> str:
     return f"02:00:00:00:00:{host:02x}"
+
+
+# The relay leaves the source address as it is only on the first of its legs.
+FIRST_LEG_MAC = _mac(_UPSTREAM)
 
 
 def _device(role: str, towards: str) -> str:
@@ -30,7 +36,7 @@ def _device(role: str, towards: str) -> str:
 
 
 def _roles(plan: Plan) -> list[str]:
-    near = ["near"] if plan.offload or plan.has_cross_traffic else []
+    near = ["near"] if plan.offload or plan.fast or plan.has_cross_traffic else []
     far = ["far"] if plan.has_cross_traffic else []
     return ["sender", *near, "router", *far, "receiver"]
 
@@ -92,6 +98,8 @@ class Network:
             )
             values[f"net.{family}.{forwarding}"] = 1
             values[f"net.{family}.fib_multipath_hash_policy"] = 1  # by ports too
+        if plan.fast and role in ("near", "router"):  # the two directions take different links
+            values |= {f"net.ipv4.conf.{each}.rp_filter": 0 for each in ("all", "default")}
         send = plan.send_buffer_limit_bytes if role == "sender" else AMPLE_BUFFER_BYTES
         receive = plan.receive_buffer_limit_bytes if role == "receiver" else AMPLE_BUFFER_BYTES
         return values | {
@@ -113,6 +121,8 @@ class Network:
                 peer = f"{_device(following, TO_SENDER)} netns {self[following].name}"
                 commands.append(f"link add {device} type veth peer name {peer}")
             commands += self._attach(role, device, index, _UPSTREAM)
+        if self._plan.fast:
+            commands += self._bypass(role)
         commands += self._routes(index)
         return commands + self._faulty_route() if role == "router" else commands
 
@@ -126,6 +136,23 @@ class Network:
             f"neighbour add {_address(self._plan, link, peer)} lladdr {_mac(peer)} dev {device}",
         ]
 
+    def _bypass(self, role: str) -> list[str]:
+        mtu = f"mtu {self._plan.mtu}"
+        if role == "router":
+            return [f"link set {_BYPASS} address {_mac(_DOWNSTREAM)} {mtu} up"]
+        if role != "near":
+            return []
+        return [
+            f"link add {_BYPASS} type veth peer name {_BYPASS} netns {self['router'].name}",
+            # The router must drop single packets, and not whole offloaded batches.
+            f"link set {_BYPASS} {mtu} gso_max_segs 1 up",
+            f"neighbour add {self._bypass_gateway} lladdr {_mac(_DOWNSTREAM)} dev {_BYPASS}",
+        ]
+
+    @property
+    def _bypass_gateway(self) -> str:
+        return "fe80::2" if self._plan.ipv6 else "169.254.0.2"
+
     def _routes(self, index: int) -> list[str]:
         # A namespace may not make every algorithm its default, but a route may name any.
         algorithm = f"congctl {self._plan.congestion_control}"
@@ -136,6 +163,8 @@ class Network:
                 if link >= index
                 else _address(self._plan, index - 1, _UPSTREAM)
             )
+            if self._plan.fast and self._roles[index] == "near" and link > index:
+                gateway = f"{self._bypass_gateway} dev {_BYPASS} onlink"
             if link not in (index - 1, index):
                 subnet = _address(self._plan, link, 0) + ("/64" if self._plan.ipv6 else "/27")
                 routes.append(f"route add {subnet} via {gateway} {algorithm}")

@@ -59,6 +59,11 @@ def _mover(plan: Plan, end: End, address: str, seconds: float, sandbox: Sandbox)
         pattern=plan.pattern,
         pattern_bytes=plan.pattern_bytes,
         idle_s=plan.idle_s,
+        varied_sizes=plan.varied_sizes,
+        header_bytes=plan.header_bytes,
+        nagle=plan.nagle,
+        early_streams=plan.early_streams,
+        hindered_from_s=plan.host_fault_at_s,
     )
     return mover_command(_hindered(orders, plan, sandbox) if plan.slow_end == end else orders)
 

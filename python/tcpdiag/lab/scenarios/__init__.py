@@ -1,24 +1,36 @@
 """Every scenario: a fixed, clear-cut plan, and for each cause a way to draw others."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 from tcpdiag.lab.plan import ETHERNET_FRAMING_BYTES, Plan
-from tcpdiag.lab.scenarios import applications, hosts, losses, paths
-from tcpdiag.lab.scenarios.draws import Dice, Twins
+from tcpdiag.lab.scenarios import (
+    applications,
+    fast,
+    hosts,
+    interruptions,
+    losses,
+    narrows,
+    pairs,
+    paths,
+)
+from tcpdiag.lab.scenarios.draws import Dice, Draw, Twins
+from tcpdiag.lab.scenarios.untidy import roughened
 from tcpdiag.lab.shaping import SCAVENGER_DSCP
 from tcpdiag.model.errors import InputError
 
 HEALTHY = "path-full"
+TWO_FAULTS = "two-faults"
+Style = Literal["tidy", "untidy", "fast"]
 
 
 @dataclass(frozen=True)
 class Scenario:
     about: str
     fixed: Twins
-    draw: Callable[[Dice], Twins] | None = None
+    draw: Draw | None = None
     causes: tuple[str, ...] = ()  # of a showcase; any other scenario is named after its cause
+    mechanisms: tuple[Draw, ...] = ()  # seeds take them in turn; beside a `draw`, only untidy ones
 
 
 def _on(base: Plan, **fault: Any) -> Twins:
@@ -31,7 +43,12 @@ _LONG = replace(_USUAL, rtt_s=0.06, queue_bytes=1_200_000)
 _FOUR_LEGS = replace(_USUAL, streams=8, legs=4, leg_choice="port")
 
 SCENARIOS: dict[str, Scenario] = {
-    HEALTHY: Scenario("A healthy transfer fills its bottleneck", _on(_USUAL), paths.path_full),
+    HEALTHY: Scenario(
+        "A healthy transfer fills its bottleneck",
+        _on(_USUAL),
+        paths.path_full,
+        mechanisms=(paths.standing_queue, paths.watched_late, *[paths.path_full] * 4),
+    ),
     "link-speed": Scenario(
         "A gigabit port links at 100 Mbit",
         _on(replace(_USUAL, nic_bps=1e9), nic_bps=100e6),
@@ -66,20 +83,31 @@ SCENARIOS: dict[str, Scenario] = {
         "The receiving program can't keep up",
         _on(_MOVER, slow_end="receiver", application_bps=30e6),
         applications.slow_receiver,
+        mechanisms=(applications.frozen_receiver, *[applications.slow_receiver] * 2),
     ),
     "short-flows": Scenario(
         "Each small file gets a new connection",
         _on(_MOVER, pattern="files", pattern_bytes=100_000),
         applications.short_flows,
+        mechanisms=(applications.kept_alive, applications.short_flows),
     ),
     "pacing-cap": Scenario(
-        "The sender caps its own pacing rate", _on(_USUAL, pacing_cap_bps=40e6), hosts.pacing_cap
+        "The sender caps its own pacing rate",
+        _on(_USUAL, pacing_cap_bps=40e6),
+        hosts.pacing_cap,
+        mechanisms=(hosts.cap_on_running_flow, hosts.pacing_cap),
     ),
     "path-loss": Scenario(
-        "A dirty fibre drops packets at random", _on(_USUAL, loss_share=0.005), losses.path_loss
+        "A dirty fibre drops packets at random",
+        _on(_USUAL, loss_share=0.005),
+        losses.path_loss,
+        mechanisms=(losses.loss_under_bbr, losses.loss_in_runs, losses.fades, losses.path_loss),
     ),
     "bad-leg": Scenario(
-        "One of four parallel links drops packets", _on(_FOUR_LEGS, loss_share=0.03), losses.bad_leg
+        "One of four parallel links drops packets",
+        _on(_FOUR_LEGS, loss_share=0.03),
+        losses.bad_leg,
+        mechanisms=(losses.bad_leg_beside_deep_queue, *[losses.bad_leg] * 2),
     ),
     "policer": Scenario(
         "A token bucket drops whatever exceeds its rate",
@@ -90,6 +118,7 @@ SCENARIOS: dict[str, Scenario] = {
         "A switch has too little buffer for a burst",
         _on(replace(_USUAL, streams=2, offload=True, burst_bytes=4500), queue_bytes=13_000),
         losses.shallow_buffer,
+        mechanisms=(losses.shallow_buffer_under_bursts,),
     ),
     "cross-traffic": Scenario(
         "Other people's transfers start on the same path",
@@ -125,6 +154,59 @@ SCENARIOS: dict[str, Scenario] = {
         "The sender's own queue is too short",
         _on(_LONG, local_shaper="tbf", local_rate_bps=200e6, local_queue_bytes=6000),
         hosts.local_drops,
+    ),
+    "path-stalls": Scenario(
+        "The path stops for 1.5 s, and then goes on",
+        _on(_USUAL, stall_at_s=1.5, stall_s=1.5, stall_both_ways=True),
+        mechanisms=(
+            interruptions.outage_that_drops,
+            interruptions.periodic_holds,
+            interruptions.outage_that_holds,
+            interruptions.periodic_drops,
+        ),
+    ),
+    "slow-recovery": Scenario(
+        "One early loss, and the window spends the run climbing back",
+        _on(replace(_LONG, congestion_control="reno"), early_losses=1, early_loss_bytes=60_000),
+        mechanisms=(
+            interruptions.one_early_loss,
+            interruptions.early_exit,
+            interruptions.few_early_losses,
+        ),
+    ),
+    "reverse-path": Scenario(
+        "The way back is too narrow for the ACKs",
+        _on(_MOVER, back_bps=300e3, back_queue_s=1),
+        mechanisms=(narrows.narrow_way_back, narrows.congested_way_back),
+    ),
+    "per-flow-limit": Scenario(
+        "Each connection is capped, and one that ends frees nothing",
+        _on(
+            replace(_MOVER, streams=4, early_streams=2),
+            flow_limit_bps=15e6,
+            flow_queue_bytes=60_000,
+        ),
+        mechanisms=(narrows.shaped_flows, narrows.policed_flows, narrows.flows_that_end_together),
+    ),
+    "nagle-delay": Scenario(
+        "Each reply's body waits for the delayed ACK of its header",
+        _on(
+            replace(_MOVER, rtt_s=0.002, pattern="request", pattern_bytes=1400, header_bytes=100),
+            nagle=True,
+        ),
+        mechanisms=(applications.header_then_body, applications.small_writes),
+    ),
+    TWO_FAULTS: Scenario(
+        "A small window and an outage; with a seed, any two faults",
+        _on(_USUAL, receive_buffer_limit_bytes=131_072, stall_at_s=2, stall_s=1),
+        causes=("receive-window", "path-stalls"),
+        mechanisms=(
+            pairs.limit_then_worse,
+            pairs.limit_and_outage,
+            pairs.limit_and_bad_leg,
+            pairs.limit_with_bad_end,
+            pairs.limit_before_slow_port,
+        ),
     ),
     "window-and-leg": Scenario(
         "Two faults: a small window, and a bad leg",
@@ -199,15 +281,35 @@ SCENARIOS: dict[str, Scenario] = {
     ),
 }
 
-CAUSES = tuple(name for name, scenario in SCENARIOS.items() if scenario.draw)
+CAUSES = tuple(name for name, scenario in SCENARIOS.items() if not scenario.causes)
+FAST_CAUSES = tuple(fast.DRAWS)
 
 
-def twins(name: str, seed: int | None = None) -> Twins:
+def _draw(name: str, seed: int, style: Style) -> Draw:
+    scenario = SCENARIOS[name]
+    if style == "fast":
+        if name not in fast.DRAWS:
+            raise InputError(f"The fast path can't carry {name}. It has {', '.join(FAST_CAUSES)}.")
+        return fast.DRAWS[name]
+    if scenario.draw and (style == "tidy" or not scenario.mechanisms):
+        return scenario.draw
+    if not scenario.mechanisms:
+        raise InputError(
+            f"The scenario {name} has fixed parameters only. Leave out --seed and --untidy."
+        )
+    return scenario.mechanisms[seed % len(scenario.mechanisms)]
+
+
+def twins(name: str, seed: int | None = None, style: Style = "tidy") -> Twins:
     if name not in SCENARIOS:
         raise InputError(f"There is no scenario {name!r}. `tcpdiag lab --list` names them.")
-    scenario = SCENARIOS[name]
     if seed is None:
-        return scenario.fixed
-    if not scenario.draw:
-        raise InputError(f"The scenario {name} has fixed parameters only. Leave out --seed.")
-    return scenario.draw(Dice(f"{name} {seed}"))
+        return SCENARIOS[name].fixed
+    draw = _draw(name, seed, style)
+    dice = Dice(f"{name} {seed}" if style == "tidy" else f"{name} {seed} {style}")
+    pair = draw(dice)
+    mechanism = "" if style == "fast" else draw.__name__.replace("_", "-")
+    pair = replace(pair, mechanism=mechanism or name, causes=pair.causes or (name,))
+    if style == "untidy" or (style == "fast" and dice.chance(0.5)):
+        return roughened(dice, name, pair)
+    return replace(pair, healthy=replace(pair.healthy, tool=pair.faulty.tool))

@@ -77,5 +77,47 @@ def _bursts(dice: Dice) -> Twins:
     return Twins(base, bursting)
 
 
+def kept_alive(dice: Dice) -> Twins:
+    """Small files of all sizes over one connection, each asked for when the last has come."""
+    base = path(
+        dice,
+        lambda plan: plan.rtt_s > 0.008 and plan.stream_bdp_bytes > 200_000,
+        streams=(1, 1, 1, 2),
+    )
+    base = replace(base, tool="mover", client="receiver")
+    file_bytes = round(dice.spread(5000, 30_000))
+    return Twins(
+        base, replace(base, pattern="request", pattern_bytes=file_bytes, varied_sizes=True)
+    )
+
+
+def frozen_receiver(dice: Dice) -> Twins:
+    """On a longer path, the receiver's buffer would hide the pause."""
+    base = path(dice, lambda plan: plan.rtt_s < 0.04 and plan.stream_bdp_bytes > 20_000)
+    at_s, freeze_s = round(dice.uniform(2, 5), 2), round(dice.uniform(1.5, 4), 2)
+    return Twins(base, replace(base, freeze_at_s=at_s, freeze_s=freeze_s))
+
+
+def _exchanges(dice: Dice) -> Plan:
+    base = path(dice, lambda plan: plan.rtt_s < 0.015, streams=(1, 1, 1, 2, 4))
+    return replace(base, tool="mover", pattern="request")
+
+
+def header_then_body(dice: Dice) -> Twins:
+    """The body is less than a segment, and waits until the header is acknowledged."""
+    base = _exchanges(dice)
+    reply_bytes = round(base.mss_bytes * dice.uniform(0.5, 0.95))
+    base = replace(base, pattern_bytes=reply_bytes, header_bytes=dice.randint(8, 300))
+    return Twins(base, replace(base, nagle=True))
+
+
+def small_writes(dice: Dice) -> Twins:
+    """A reply is written a line at a time, and all after the first wait."""
+    base = _exchanges(dice)
+    reply_bytes = round(base.mss_bytes * dice.uniform(0.6, 1))
+    base = replace(base, pattern_bytes=reply_bytes, block_bytes=reply_bytes // dice.randint(3, 8))
+    return Twins(base, replace(base, nagle=True))
+
+
 def short_flows(dice: Dice) -> Twins:
     return _many_files(dice) if dice.chance(0.7) else _bursts(dice)

@@ -11,7 +11,9 @@ CONGESTION_CONTROLS = ("cubic", "reno", "bbr")
 # For faults that BBR mostly shrugs off.
 MOSTLY_LOSS_BASED = ("cubic", "reno") * 4 + ("bbr",)
 STREAM_COUNTS = (1, 1, 1, 1, 1, 2, 2, 3, 4, 4, 6, 8, 12, 16)
+RUN_S = 10
 LOWEST_BPS = 10e6
+LOSS_BASED = ("cubic", "reno")
 # What two cores carry cleanly beside two captures and tcpdump, by MTU.
 _HIGHEST_BPS = {1500: 300e6, 9000: 900e6}
 # A jumbo frame takes over a millisecond to send below this.
@@ -29,6 +31,9 @@ _LONGEST_IPERF3_OPENING_S = 0.6
 class Twins:
     healthy: Plan
     faulty: Plan
+    mechanism: str = ""
+    causes: tuple[str, ...] = ()  # of two faults, the one that costs more first
+    seconds: float = RUN_S
 
 
 class Dice(random.Random):
@@ -47,6 +52,9 @@ class Dice(random.Random):
         while near_ethernet(rate_bps := plan.rate_bps * self.bite()):
             pass
         return round(rate_bps, -4)
+
+
+Draw = Callable[[Dice], Twins]
 
 
 def near_ethernet(rate_bps: float) -> bool:

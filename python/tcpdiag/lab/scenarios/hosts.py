@@ -8,10 +8,10 @@ from tcpdiag.lab.scenarios.draws import MOSTLY_LOSS_BASED, Dice, Twins, path, wi
 # About this much of a receive buffer is window; the rest pays for bookkeeping.
 WINDOW_PER_BUFFER_BYTE = 0.7
 # The kernel doubles what setsockopt asks for.
-_SETSOCKOPT_FACTOR = 2
+SETSOCKOPT_FACTOR = 2
 # What net.core.rmem_max and wmem_max let setsockopt ask for on recent kernels.
 _LARGEST_SETSOCKOPT_BYTES = 4 << 20
-_UNSCALED_WINDOW_BYTES = 65535
+UNSCALED_WINDOW_BYTES = 65535
 
 
 def _small_buffer_path(dice: Dice, fewest_bytes: int) -> tuple[Plan, float]:
@@ -32,7 +32,7 @@ def receive_window(dice: Dice) -> Twins:
     if dice.chance(0.6):
         return Twins(base, replace(base, receive_buffer_limit_bytes=buffer_bytes))
     base = replace(base, tool="mover")  # iperf3's --window would shrink the send buffer too
-    return Twins(base, replace(base, so_rcvbuf_bytes=buffer_bytes // _SETSOCKOPT_FACTOR))
+    return Twins(base, replace(base, so_rcvbuf_bytes=buffer_bytes // SETSOCKOPT_FACTOR))
 
 
 def send_buffer(dice: Dice) -> Twins:
@@ -40,11 +40,11 @@ def send_buffer(dice: Dice) -> Twins:
     if dice.chance(0.6):
         return Twins(base, replace(base, send_buffer_limit_bytes=round(window_bytes)))
     base = replace(base, tool="mover")
-    return Twins(base, replace(base, so_sndbuf_bytes=round(window_bytes / _SETSOCKOPT_FACTOR)))
+    return Twins(base, replace(base, so_sndbuf_bytes=round(window_bytes / SETSOCKOPT_FACTOR)))
 
 
 def no_window_scaling(dice: Dice) -> Twins:
-    base = path(dice, lambda plan: 0.7 * plan.stream_bdp_bytes > _UNSCALED_WINDOW_BYTES)
+    base = path(dice, lambda plan: 0.7 * plan.stream_bdp_bytes > UNSCALED_WINDOW_BYTES)
     return Twins(base, replace(base, window_scaling_removed_by=dice.choice(OPTION_REMOVERS)))
 
 
@@ -62,6 +62,15 @@ def pacing_cap(dice: Dice) -> Twins:
         local_queue_bytes=1000 * base.frame_bytes,  # an interface's usual queue
     )
     return Twins(base, shaped)
+
+
+def cap_on_running_flow(dice: Dice) -> Twins:
+    pair = pacing_cap(dice)
+    tool = "mover" if pair.faulty.pacing_cap_bps else pair.faulty.tool
+    return Twins(
+        replace(pair.healthy, tool=tool),
+        replace(pair.faulty, tool=tool, host_fault_at_s=round(dice.uniform(2.5, 5), 2)),
+    )
 
 
 def local_drops(dice: Dice) -> Twins:

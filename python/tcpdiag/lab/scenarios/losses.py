@@ -3,17 +3,25 @@
 from dataclasses import replace
 
 from tcpdiag.lab.plan import OPTION_REMOVERS, Plan
-from tcpdiag.lab.scenarios.draws import MOSTLY_LOSS_BASED, STREAM_COUNTS, Dice, Twins, path
+from tcpdiag.lab.scenarios.draws import (
+    LOSS_BASED,
+    MOSTLY_LOSS_BASED,
+    RUN_S,
+    STREAM_COUNTS,
+    Dice,
+    Twins,
+    path,
+    with_queue,
+)
 
 # Fewer in a ten-second run would be chance, not a rate.
 _FEWEST_LOSSES = 12
-_RUN_S = 10
 _HIGHEST_LOSS = 0.03
 # BBR keeps its rate under heavy loss, and tracking that many holes would fill a core above this.
 _MOST_BBR_PACKETS_PER_S = 10_000
 
 
-def _loss_for(plan: Plan, stream_bps: float) -> float:
+def loss_for(plan: Plan, stream_bps: float) -> float:
     """The loss that holds one stream to a rate: Mathis's model, and RFC 9438's for cubic."""
     window = stream_bps * plan.rtt_s / 8 / plan.mss_bytes
     reno = (1.22 / window) ** 2
@@ -26,12 +34,12 @@ def _lossy(dice: Dice, streams: tuple[int, ...] = STREAM_COUNTS) -> tuple[Plan, 
     share = dice.bite()
 
     def loss(plan: Plan) -> float:
-        return _loss_for(plan, share * plan.capacity_bps / plan.streams)
+        return loss_for(plan, share * plan.capacity_bps / plan.streams)
 
     def suits(plan: Plan) -> bool:
         if plan.congestion_control == "bbr":
             return plan.rate_bps / 8 / plan.mtu < _MOST_BBR_PACKETS_PER_S
-        packets = share * plan.capacity_bps / plan.streams * _RUN_S / 8 / plan.mss_bytes
+        packets = share * plan.capacity_bps / plan.streams * RUN_S / 8 / plan.mss_bytes
         return loss(plan) * packets > _FEWEST_LOSSES and loss(plan) < _HIGHEST_LOSS
 
     base = path(dice, suits, congestion_controls=MOSTLY_LOSS_BASED, streams=streams)
@@ -43,6 +51,55 @@ def _lossy(dice: Dice, streams: tuple[int, ...] = STREAM_COUNTS) -> tuple[Plan, 
 def path_loss(dice: Dice) -> Twins:
     base, loss = _lossy(dice)
     return Twins(base, replace(base, loss_share=loss))
+
+
+def loss_under_bbr(dice: Dice) -> Twins:
+    """BBR may fill the path all the same."""
+    base = path(
+        dice,
+        lambda plan: 2000 < plan.rate_bps / 8 / plan.mtu < _MOST_BBR_PACKETS_PER_S,
+        congestion_controls=("bbr",),
+    )
+    return Twins(base, replace(base, loss_share=round(dice.spread(0.01, 0.08), 4)))
+
+
+def _with_room_for_bursts(dice: Dice, most_streams: int) -> tuple[Plan, float]:
+    """A path, and a window that is too small for it and yet outlasts a run of losses."""
+    share = dice.uniform(0.15, 0.5)
+
+    def suits(plan: Plan) -> bool:
+        window = share * plan.stream_bdp_bytes / plan.mss_bytes
+        packets = window * RUN_S / plan.rtt_s
+        often = loss_for(plan, share * plan.capacity_bps / plan.streams) * packets > _FEWEST_LOSSES
+        return window > 15 and often and plan.streams <= most_streams
+
+    base = path(dice, suits, congestion_controls=LOSS_BASED)
+    return base, loss_for(base, share * base.capacity_bps / base.streams)
+
+
+def loss_in_runs(dice: Dice) -> Twins:
+    base, loss = _with_room_for_bursts(dice, 8)
+    return Twins(base, replace(base, loss_share=round(loss, 7), burst_packets=dice.randint(3, 10)))
+
+
+def fades(dice: Dice) -> Twins:
+    """As on a radio link: for a few milliseconds, whatever is on its way is lost."""
+    base, _ = _with_room_for_bursts(dice, 2)
+    fade_s = round(base.rtt_s * dice.spread(0.05, 0.3), 5)
+    gap_s = round(min(base.rtt_s * dice.uniform(4, 12), 0.4), 3)
+    return Twins(base, replace(base, fade_s=min(fade_s, 0.01), fade_gap_s=gap_s))
+
+
+def bad_leg_beside_deep_queue(dice: Dice) -> Twins:
+    """The good streams fill the queue, so the bad ones lose far above the RTT's floor."""
+    base = path(
+        dice,
+        lambda plan: 0.01 < plan.rtt_s < 0.06 and plan.stream_bdp_bytes > 20 * plan.mss_bytes,
+        congestion_controls=LOSS_BASED,
+        streams=(4, 8, 8, 16),
+    )
+    base = replace(with_queue(base, dice.uniform(3, 8)), legs=2)
+    return Twins(base, replace(base, loss_share=round(dice.spread(0.005, 0.03), 4)))
 
 
 def bad_leg(dice: Dice) -> Twins:
@@ -97,6 +154,18 @@ def shallow_buffer(dice: Dice) -> Twins:
         burst_bytes=max(2 * base.frame_bytes, round(base.rate_bps / 8 * 0.0002)),
     )
     return Twins(base, shallow)
+
+
+def shallow_buffer_under_bursts(dice: Dice) -> Twins:
+    """Each batch of ACKs lets go more than the buffer holds, long before the path is full."""
+    while True:
+        pair = shallow_buffer(dice)
+        batch_s = round(8 * pair.faulty.queue_bytes / pair.faulty.rate_bps * dice.uniform(2, 5), 5)
+        if batch_s < pair.faulty.rtt_s / 4:
+            return Twins(
+                replace(pair.healthy, ack_batch_s=batch_s),
+                replace(pair.faulty, ack_batch_s=batch_s),
+            )
 
 
 def mtu_blackhole(dice: Dice) -> Twins:

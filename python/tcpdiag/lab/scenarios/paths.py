@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tcpdiag.lab.plan import Plan
-from tcpdiag.lab.scenarios.draws import Dice, Twins, path, with_queue
+from tcpdiag.lab.scenarios.draws import LOSS_BASED, Dice, Twins, path, with_queue
 from tcpdiag.lab.scenarios.hosts import WINDOW_PER_BUFFER_BYTE
 from tcpdiag.lab.shaping import SCAVENGER_DSCP
 
@@ -82,3 +82,26 @@ def path_full(dice: Dice) -> Twins:
     kinds = (_plain, _with_aqm, _with_small_buffers, _retransmitting_bbr)
     plan = dice.choices(kinds, weights=(50, 22, 14, 14))[0](dice)
     return Twins(plan, plan)
+
+
+def standing_queue(dice: Dice) -> Twins:
+    """A deep queue that never overflows: the receiver's window stops it, well past a full path."""
+    base = path(
+        dice,
+        lambda plan: 0.005 < plan.rtt_s < 0.05 and plan.stream_bdp_bytes > 30 * plan.mss_bytes,
+        congestion_controls=LOSS_BASED,
+    )
+    window_bytes = base.stream_bdp_bytes * dice.uniform(2.5, 5)
+    plan = replace(
+        with_queue(base, 6), receive_buffer_limit_bytes=round(window_bytes / WINDOW_PER_BUFFER_BYTE)
+    )
+    return Twins(plan, plan)
+
+
+def watched_late(dice: Dice) -> Twins:
+    """The first RTT seen holds a queue, which drains at the next loss or at BBR's pause."""
+    base = path(dice, lambda plan: 0.005 < plan.rtt_s < 0.08)
+    plan = replace(
+        with_queue(base, dice.spread(1, 4)), watched_from_s=round(dice.uniform(1.5, 4), 2)
+    )
+    return Twins(plan, plan, seconds=12)
