@@ -14,7 +14,7 @@ generate = /opt/tcpdiag/bin/tcpdiag generate $1 >build/generated && \
 	$(AS_ROOT) install -D -m 644 build/generated /usr/local/share/$2
 
 .NOTPARALLEL:
-.PHONY: help demo test test-kernels lint format bench accuracy install wheel clean build/wheel
+.PHONY: help demo test test-kernels lint format bench accuracy fuzz install wheel clean build/wheel
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' Makefile
@@ -52,10 +52,15 @@ bench: packages-bench .venv/tools ## Measure speed and memory against the target
 	$(BIN)/python -m benchmarks.long_recording
 	$(AS_ROOT) $(BIN)/python -m benchmarks.pcap_speed
 
-accuracy: packages-test .venv/tools ## Record lab cases (hours; it resumes) and score them
+accuracy: packages-test .venv/tools ## Record lab cases (hours; it resumes) and score them and real files
 	$(AS_ROOT) $(BIN)/python -m benchmarks.accuracy record --set fresh
 	$(AS_ROOT) $(BIN)/python -m benchmarks.accuracy fixes --set fresh
 	$(AS_ROOT) $(BIN)/python -m benchmarks.accuracy score --set fresh --live
+	$(BIN)/python -m benchmarks.accuracy.samples
+	$(AS_ROOT) $(BIN)/python -m benchmarks.accuracy.open_world
+
+fuzz: packages-build .venv/tools ## Mutate inputs to every parser, ten CPU-minutes each
+	$(BIN)/python -m benchmarks.fuzz $(PARSER) --minutes 10
 
 install: build/wheel ## Install into /opt/tcpdiag, with the command and its manual in /usr/local
 	$(AS_ROOT) $(PYTHON) -m venv /opt/tcpdiag

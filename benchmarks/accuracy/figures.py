@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 
+NO_CASES = "no cases"
 _Z_95 = 1.959964
 
 
@@ -17,7 +18,7 @@ def wilson(hits: int, total: int) -> tuple[float, float]:
 def share(outcomes: Iterable[bool]) -> str:
     flags = list(outcomes)
     if not flags:
-        return "no cases"
+        return NO_CASES
     low, high = wilson(sum(flags), len(flags))
     return f"{sum(flags) / len(flags):.1%} ({sum(flags)}/{len(flags)}; {low:.1%} to {high:.1%})"
 

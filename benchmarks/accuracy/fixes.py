@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 
 from benchmarks.accuracy.cases import Case, write_json
@@ -20,6 +20,7 @@ from tcpdiag.model.units import format_rate
 
 PREDICTABLE = ("receive-window", "send-buffer", "no-window-scaling", "pacing-cap", "link-speed")
 _TOLERANCE = 0.25
+_BOUND_SLACK = 1.05
 
 
 def close_enough(expected_bps: float, measured_bps: float) -> bool:
@@ -30,10 +31,17 @@ def _expected_bps(judged: Verdict) -> float | None:
     return judged.finding.expected_bps if judged.finding else None
 
 
+def _bound_bps(judged: Verdict) -> float | None:
+    """A bound says something only above the rate that the transfer had."""
+    bound_bps = judged.finding.at_least_bps if judged.finding else None
+    return bound_bps if bound_bps and bound_bps > (judged.case.facts["goodput_bps"] or 0) else None
+
+
 def _repair(judged: Verdict) -> Repair:
     assert judged.finding
     plan, healthy = judged.case.plan, Plan(**judged.case.facts["healthy_plan"])
-    return repair(judged.finding, plan, healthy)
+    # A fix is applied before the run, so what it undoes must be there by then.
+    return repair(judged.finding, replace(plan, host_fault_at_s=0), healthy)
 
 
 def _measured_bps(judged: Verdict) -> float | None:
@@ -81,10 +89,15 @@ def figures(verdicts: Sequence[Verdict]) -> list[tuple[str, str]]:
         if (expected_bps := _expected_bps(each)) is not None
         and (measured_bps := _measured_bps(each)) is not None
     ]
+    bounds = [(bound, each.case.facts) for each in findings if (bound := _bound_bps(each))]
     return [
         (
-            "Window, buffer, pacing and link-speed findings with a prediction",
-            share(_expected_bps(each) is not None for each in findings),
+            "Window, buffer, pacing and link findings with a prediction, or a proven lower bound",
+            share(bool(_expected_bps(each) or _bound_bps(each)) for each in findings),
+        ),
+        (
+            "Lower bounds that the healthy path could carry",
+            share(bound <= _BOUND_SLACK * facts["capacity_bps"] for bound, facts in bounds),
         ),
         (f"Predictions tried that were within {_TOLERANCE:.0%}", share(tried)),
     ]
@@ -96,7 +109,7 @@ def try_fixes(cases: Sequence[Case], limit: int | None) -> bool:
     verdicts, runs = [], 0
     # In the order of recording, so that a part of the work covers every cause.
     for case in sorted(cases, key=lambda case: case.facts["seed"]):
-        if case.truth not in PREDICTABLE:
+        if case.truth not in PREDICTABLE or len(case.truths) > 1:
             continue
         verdicts.append(judged := verdict("sender", case))
         expected_bps = _expected_bps(judged)

@@ -10,7 +10,10 @@ from tcpdiag.lab.plan import ENDS, End, Plan
 from tcpdiag.model.report import Finding
 
 # Only commands whose effect stays inside a namespace. net.core.* belongs to the whole machine.
-_RUNNABLE = re.compile(r"sysctl -w net\.ipv4\.tcp_|tc (qdisc|class) |ethtool -s ")
+_RUNNABLE = re.compile(
+    r"sysctl -w net\.ipv4\.tcp_|tc (qdisc|class) |ethtool -s "
+    r"|sh -c 'set -- \$\((sysctl -n net\.ipv4\.tcp_|tc |ip link )(?!.*net\.core)"
+)
 _SETTING = re.compile(r"-w|net\.ipv4\.tcp_\w+=.*")
 _STOP = r"(?is)\b(stop|remove|drop|lift|unset|leave out|without|not set)\b.*"
 _SENTENCES: dict[str, dict[str, Any]] = {

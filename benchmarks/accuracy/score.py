@@ -9,25 +9,40 @@ from statistics import median
 from typing import Any
 
 from benchmarks.accuracy import fixes
-from benchmarks.accuracy.cases import FILES, Case
-from benchmarks.accuracy.figures import share, table
-from benchmarks.accuracy.verdicts import NO_VERDICT, Verdict, settling_s, verdict
+from benchmarks.accuracy.cases import FAMILIES, FILES, Case
+from benchmarks.accuracy.figures import NO_CASES, share, table
+from benchmarks.accuracy.verdicts import Verdict, settling_s, verdict
 from tcpdiag.lab.describe import describe_path, describe_transfer
+from tcpdiag.lab.plan import Plan
 from tcpdiag.lab.scenarios import CAUSES, HEALTHY
 
 _PROMPT_S = 5
+_USUAL_SOURCES = ("sender", "receiver", "iperf3")
 
 
 def _overall(verdicts: Sequence[Verdict]) -> list[tuple[str, str]]:
     healthy = [each for each in verdicts if each.case.truth == HEALTHY]
     confident = [each for each in verdicts if each.confident]
+    pairs = [each for each in verdicts if len(each.case.truths) > 1]
+    undecidable = [each for each in verdicts if each.case.facts["or_unknown"]]
     return [
-        ("First cause right", share(each.right for each in verdicts)),
+        (
+            "Binding cause first" if pairs else "First cause right",
+            share(each.right for each in verdicts),
+        ),
+        ("Both faults named", share(each.names_all for each in pairs)),
+        ("Another cause first", share(each.wrong for each in verdicts)),
         (
             "Right, or `unknown` with the true cause among at most three",
             share(each.right_or_narrowed for each in verdicts),
         ),
-        ("Healthy transfers given a fault", share(each.names_a_fault for each in healthy)),
+        (
+            "Right where `unknown` with the true candidate counts: "
+            + ", ".join(each.case.folder.name for each in undecidable),
+            share(each.right for each in undecidable),
+        ),
+        ("Healthy transfers given another cause", share(each.names_a_fault for each in healthy)),
+        ("Healthy transfers given a `fault`", share(each.rates_a_fault for each in healthy)),
         ("Verdicts at high confidence", share(each.confident for each in verdicts)),
         ("Wrong among those", share(not each.right for each in confident)),
     ]
@@ -51,28 +66,19 @@ def _by_cause(verdicts: Sequence[Verdict], discards: Sequence[dict[str, Any]]) -
     return table(("Cause", "Right", "Taken for", "Draws discarded"), rows)
 
 
-def _confusion(verdicts: Sequence[Verdict]) -> str:
-    counts = Counter((each.case.truth, each.cause) for each in verdicts)
-    answers = (*CAUSES, "unknown", NO_VERDICT)
-    heading = ["Truth \\ verdict", *map(str, range(1, len(CAUSES) + 1)), "unknown", NO_VERDICT]
-    rows = [
-        [f"{number} {truth}", *(counts[truth, answer] or "" for answer in answers)]
-        for number, truth in enumerate(CAUSES, 1)
-    ]
-    return table(heading, rows)
-
-
 def _miss(miss: Verdict) -> str:
     case, finding = miss.case, miss.finding
     said = miss.refusal or "no transfer"
     if finding:
         candidates = f" [{', '.join(finding.candidates)}]" if finding.candidates else ""
         said = f"{finding.cause}{candidates} ({finding.confidence})"
-    healthy = case.facts["healthy_plan"]
+        said += "".join(f", then {other.cause}" for other in miss.others)
+    healthy = asdict(Plan(**case.facts["healthy_plan"]))
     fault = [f"{key}={value}" for key, value in asdict(case.plan).items() if value != healthy[key]]
     used = (case.facts["goodput_bps"] or 0) / case.facts["capacity_bps"]
     return (
-        f"- {case.folder}: {case.truth} taken for {said}; {used:.0%} of capacity; "
+        f"- {case.folder}: {' and '.join(case.truths)} ({case.facts['mechanism']}) taken for "
+        f"{said}; {used:.0%} of capacity; "
         f"{describe_path(case.plan)}; {describe_transfer(case.plan)}; {' '.join(fault)}"
     )
 
@@ -87,6 +93,8 @@ def _section(
 ) -> list[str]:
     # Only the cases that iperf3 carried have its JSON.
     cases = [case for case in cases if (case.folder / FILES[source][0]).exists()]
+    if not cases:
+        return []
     verdicts = list(pool.map(partial(verdict, source), cases))
     figures = _overall(verdicts)
     if live and source in ("sender", "receiver"):
@@ -94,13 +102,31 @@ def _section(
     if source == "sender":
         figures += fixes.figures(verdicts)
     parts = [
-        f"## Source: {source}",
-        table(("Figure", "Measured (count; 95% interval)"), figures),
+        f"### From: {source}",
+        table(
+            ("Figure", "Measured (count; 95% interval)"),
+            [row for row in figures if row[1] != NO_CASES],
+        ),
         _by_cause(verdicts, discards),
     ]
     if misses:
-        return [*parts, "\n".join(_miss(each) for each in verdicts if not each.right)]
-    return [*parts, _confusion(verdicts)]
+        missed = [
+            each
+            for each in verdicts
+            if not each.right or (len(each.case.truths) > 1 and not each.names_all)
+        ]
+        return [*parts, "\n".join(map(_miss, missed))]
+    return parts
+
+
+def _counts(cases: Sequence[Case], discards: Sequence[dict[str, Any]]) -> str:
+    reruns = sum(facts["reruns"] for facts in [*(case.facts for case in cases), *discards])
+    return (
+        f"Cases: {len(cases)}, of which healthy: {sum(case.truth == HEALTHY for case in cases)}. "
+        f"Draws discarded because the run did not show what was drawn: {len(discards)}. "
+        f"Runs repeated because the machine disturbed them: {reruns}; "
+        f"kept although disturbed: {sum(case.facts['disturbed'] for case in cases)}."
+    )
 
 
 def score(
@@ -111,14 +137,12 @@ def score(
     misses: bool,
     live: bool,
 ) -> str:
-    reruns = sum(facts["reruns"] for facts in [*(case.facts for case in cases), *discards])
-    parts = [
-        f"Cases: {len(cases)}, of which healthy: {sum(case.truth == HEALTHY for case in cases)}. "
-        f"Draws discarded because the fault did not bite: {len(discards)}. "
-        f"Runs repeated because the machine disturbed them: {reruns}; "
-        f"kept although disturbed: {sum(case.facts['disturbed'] for case in cases)}."
-    ]
+    parts = []
     with ProcessPoolExecutor() as pool:
-        for each in [source] if source else ["sender", "receiver"]:
-            parts += _section(pool, each, cases, discards, misses, live)
+        for family in FAMILIES:
+            if own := [case for case in cases if case.facts["family"] == family]:
+                discarded = [facts for facts in discards if facts["family"] == family]
+                parts += [f"## Lab: {family}", _counts(own, discarded)]
+                for each in [source] if source else _USUAL_SOURCES:
+                    parts += _section(pool, each, own, discarded, misses, live)
     return "\n\n".join(parts)

@@ -27,6 +27,7 @@ class Verdict:
     case: Case
     finding: Finding | None  # the first one of the largest transfer, as a user reads it
     refusal: str = ""
+    others: tuple[Finding, ...] = ()  # that follow it
 
     @property
     def cause(self) -> str:
@@ -36,20 +37,42 @@ class Verdict:
     def right(self) -> bool:
         if self.finding and self.case.facts["all_on_bad_leg"] and self.cause == "path-loss":
             return bool(self.finding.next_test)
+        if self.case.facts["or_unknown"] and self.cause == "unknown":
+            return self._narrowed
         return self.cause == self.case.truth
 
     @property
+    def wrong(self) -> bool:
+        """It names a cause, and not the right one."""
+        return not self.right and self.cause not in ("unknown", NO_VERDICT)
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return (self.finding, *self.others) if self.finding else ()
+
+    @property
+    def names_all(self) -> bool:
+        return {finding.cause for finding in self.findings}.issuperset(self.case.truths)
+
+    @property
     def right_or_narrowed(self) -> bool:
+        return self.right or self._narrowed
+
+    @property
+    def _narrowed(self) -> bool:
         candidates = self.finding.candidates if self.finding and self.cause == "unknown" else []
         true_causes = {self.case.truth}
         if self.case.facts["all_on_bad_leg"]:
             true_causes.add("path-loss")
-        narrowed = len(candidates) <= _MOST_CANDIDATES and not true_causes.isdisjoint(candidates)
-        return self.right or narrowed
+        return len(candidates) <= _MOST_CANDIDATES and not true_causes.isdisjoint(candidates)
 
     @property
     def names_a_fault(self) -> bool:
         return self.cause not in (HEALTHY, "unknown", NO_VERDICT)
+
+    @property
+    def rates_a_fault(self) -> bool:
+        return any(finding.severity == "fault" for finding in self.findings)
 
     @property
     def confident(self) -> bool:
@@ -57,7 +80,10 @@ class Verdict:
 
 
 def _first_verdict(case: Case, report: Report) -> Verdict:
-    return Verdict(case, report.diagnoses[0].findings[0] if report.diagnoses else None)
+    if not report.diagnoses:
+        return Verdict(case, None)
+    first, *others = report.diagnoses[0].findings
+    return Verdict(case, first, others=tuple(others))
 
 
 @cache
@@ -104,4 +130,4 @@ def settling_s(source: str, case: Case) -> float:
                     start_s = report.diagnoses[0].transfer.start_s
                 else:
                     right_since_s = math.inf
-    return max(right_since_s - start_s - case.plan.fault_at_s, 0)
+    return max(right_since_s - start_s - case.plan.onset_s, 0)

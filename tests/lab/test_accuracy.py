@@ -36,8 +36,9 @@ def finding(cause, where="path", **fields):
     return Finding(cause, "", "high", where, 0, 10, "", **fields)
 
 
-def judged(truth, said, all_on_bad_leg=False):
-    return Verdict(Case(Path(), {"truth": truth, "all_on_bad_leg": all_on_bad_leg}), said)
+def judged(truth, said, *others, **facts):
+    usual = {"truth": truth, "truths": [truth], "all_on_bad_leg": False, "or_unknown": False}
+    return Verdict(Case(Path(), usual | facts), said, others=others)
 
 
 @pytest.mark.parametrize(
@@ -58,10 +59,19 @@ def test_any_prefix_of_the_order_is_balanced():
         assert abs(counts[HEALTHY] - length * 150 / len(order)) < 2
 
 
-def test_no_seed_serves_two_sets_or_two_slots():
+@pytest.mark.parametrize("style", ["tidy", "untidy"])
+def test_no_seed_serves_two_sets_or_two_slots(style):
     own = [slot for slot in slots(1, 500) if slot.cause == HEALTHY]
-    seeds = [seed for name in SETS for slot in own for seed in slot.seeds(name)]
+    seeds = [seed for name in SETS for slot in own for seed in slot.seeds(name, style)]
     assert len(set(seeds)) == len(seeds)
+
+
+def test_slots_take_the_mechanisms_in_turn_and_keep_theirs_after_a_discard():
+    drawn = [
+        {twins("path-loss", seed, "untidy").mechanism for seed in slot.seeds("fresh", "untidy")[:5]}
+        for slot in slots(3, 0, ("path-loss",))
+    ]
+    assert drawn == [{"loss-under-bbr"}, {"loss-in-runs"}, {"fades"}]
 
 
 def test_a_draw_is_discarded_only_if_its_twin_was_no_faster():
@@ -101,6 +111,22 @@ def test_unknown_is_never_right_and_narrows_only_to_three():
     assert not judged("policer", finding("unknown", candidates=list(CAUSES))).right_or_narrowed
     assert not judged("policer", finding("unknown", candidates=["path-loss"])).right_or_narrowed
     assert not judged("policer", None).right_or_narrowed
+
+
+def test_unknown_is_right_only_where_no_input_could_tell_and_it_holds_the_truth():
+    open_verdict = finding("unknown", candidates=["path-full", "per-flow-limit"])
+    assert judged("per-flow-limit", open_verdict, or_unknown=True).right
+    assert not judged("per-flow-limit", open_verdict).right
+    assert not judged("per-flow-limit", finding("unknown"), or_unknown=True).right
+    assert judged("per-flow-limit", finding("path-full"), or_unknown=True).wrong
+
+
+def test_two_faults_are_scored_for_their_order_and_for_both_names():
+    truths = ["policer", "send-buffer"]
+    swapped = judged("policer", finding("send-buffer"), finding("policer"), truths=truths)
+    alone = judged("policer", finding("policer"), truths=truths)
+    assert (swapped.right, swapped.names_all) == (False, True)
+    assert (alone.right, alone.names_all) == (True, False)
 
 
 def test_a_printed_command_runs_on_the_host_that_it_names_and_inside_the_lab_only():

@@ -74,6 +74,8 @@ def test_the_list_names_every_scenario():
         (["bad-legs"], "--list"),
         (["late-loss", "--seed", "1"], "Leave out --seed"),
         (["late-loss", "--duration", "3"], "above 5 s"),
+        (["late-loss", "--untidy"], "fixed parameters only"),
+        (["nagle-delay", "--fast"], "It has path-full"),
         (["--seed", "x"], "--help"),
     ],
 )

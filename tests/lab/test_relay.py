@@ -7,12 +7,20 @@ import struct
 import subprocess
 import time
 from contextlib import ExitStack
+from itertools import pairwise
 
 import pytest
 
 from tcpdiag.lab.relay import PROGRAM
 
 ACK = 0x10
+
+
+def arguments(settings):
+    """Each but the relay's own is for the way onward, and a delay is for both."""
+    for name, value in settings.items():
+        ways = {"sequence_shift": [""], "delay_s": ["onward.", "back."]}.get(name, ["onward."])
+        yield from (f"{way}{name}={value}" for way in ways)
 
 
 class Wire:
@@ -24,7 +32,7 @@ class Wire:
         self.sender.settimeout(20)
         self.receiver.settimeout(20)
         taps = [near.fileno(), far.fileno()]
-        command = [PROGRAM, *map(str, taps), *(f"{k}={v}" for k, v in settings.items())]
+        command = [PROGRAM, *map(str, taps), *arguments(settings)]
         self.process = stack.enter_context(
             subprocess.Popen(command, pass_fds=taps, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         )
@@ -53,9 +61,9 @@ def checksum(data):
     return -total % 0xFFFF
 
 
-def tcp_frame(ipv6, sequence=0, acknowledgment=0, ecn=0):
+def tcp_frame(ipv6, sequence=0, acknowledgment=0, ecn=0, port=1):
     """Its TCP checksum leaves out the pseudo-header, which no edit touches."""
-    tcp = struct.pack("!HHIIBBH", 1, 2, sequence, acknowledgment, 5 << 4, ACK, 99)
+    tcp = struct.pack("!HHIIBBH", port, 2, sequence, acknowledgment, 5 << 4, ACK, 99)
     tcp += struct.pack("!HH", checksum(tcp), 0)
     if ipv6:
         return bytes(12) + struct.pack("!HIHBB32x", 0x86DD, 6 << 28 | ecn << 20, 20, 6, 64) + tcp
@@ -115,3 +123,63 @@ def test_shifted_numbers_wrap_and_keep_a_valid_checksum(wire, ipv6):
 def test_frames_too_short_to_edit_pass_unchanged(wire):
     frames = [tcp_frame(ipv6=False)[:size] for size in range(1, 54)]
     assert wire(sequence_shift=7).carry(frames) == frames
+
+
+def acks(numbers, port=1):
+    return [tcp_frame(False, acknowledgment=number, port=port) for number in numbers]
+
+
+def test_a_stall_that_holds_delivers_all_in_order_once_it_ends(wire):
+    began_s = time.monotonic()
+    frames = numbered(20)
+    assert wire(stall_s=0.2, release_bps=1e7).carry(frames) == frames
+    assert time.monotonic() - began_s >= 0.2
+
+
+def test_a_stall_that_drops_spares_what_comes_after_it(wire):
+    # The bottleneck spaces the frames 0.1 s apart.
+    path, frames = wire(rate_bps=8000, queue_bytes=1e6, stall_s=0.25), numbered(4)
+    for frame in frames:
+        path.sender.send(frame)
+    arrived = [path.receiver.recv(200)]
+    while arrived[-1] != frames[-1]:
+        arrived.append(path.receiver.recv(200))
+    stalled = path.counters()["stalled"]
+    assert stalled > 0
+    assert arrived == frames[stalled:]
+
+
+def test_thinning_keeps_the_newest_ack_and_every_duplicate(wire):
+    path = wire(delay_s=0.01, batch_s=0.3, merged_acks=3)
+    assert path.carry(acks([1, 2, 3, 4, 5, 5, 5]), arriving=4) == acks([3, 5, 5, 5])
+
+
+def test_each_connection_has_a_shaper_of_its_own(wire):
+    path = wire(flow_rate_bps=8 * 54 / 0.1, flow_queue_bytes=80)
+    first, second = acks(range(5), port=1), acks(range(5), port=3)
+    assert path.carry(first + second, arriving=4) == [first[0], second[0], first[1], second[1]]
+    assert path.counters()["queue_drops"] == 6
+
+
+def test_a_connection_keeps_to_one_leg_and_longer_legs_deliver_later(wire):
+    frames = [frame for port in range(20) for frame in acks(range(2), port)]
+    arrived = wire(legs=2, leg_spread_s=0.2).carry(frames)
+    legs = [frame[10] for frame in arrived]
+    assert legs == sorted(legs)
+    assert set(legs) == {0, 1}
+    assert len({(frame[34:36], frame[10]) for frame in arrived}) == 20
+
+
+def test_losses_come_in_runs(wire):
+    path, frames = wire(burst_share=0.03, burst_packets=6), numbered(200)
+    path.carry(frames, arriving=1)
+    time.sleep(0.02)  # any run of losses is over by then
+    for _ in range(20):
+        path.sender.send(b"end")
+        time.sleep(0.001)
+    arrived = []
+    while (frame := path.receiver.recv(200)) != b"end":
+        arrived.append(frame[0])
+    gaps = [later - earlier - 1 for earlier, later in pairwise(arrived) if later > earlier + 1]
+    assert gaps
+    assert sum(gaps) / len(gaps) >= 3

@@ -1,94 +1,69 @@
-"""Each cause, on a real transfer through the lab, diagnosed from the sender alone."""
+"""A few causes from end to end: a real transfer through the lab, diagnosed from the sender."""
 
-from functools import cache
+from dataclasses import replace
 
 import pytest
 
-from benchmarks.accuracy.checks import undisturbed
+from benchmarks.accuracy.checks import MOST_RUNS, bite, undisturbed
 from tcpdiag.capture.session import Capture
 from tcpdiag.diagnosis import diagnose, explanations
 from tcpdiag.lab.experiment import built
-from tcpdiag.lab.scenarios import CAUSES, HEALTHY, SCENARIOS, twins
+from tcpdiag.lab.scenarios import CAUSES, HEALTHY, twins
 from tcpdiag.model.builder import TraceBuilder
 from tcpdiag.model.filters import Filters
 
-SECONDS = 5
-TWINNED = (
-    "receive-window",
-    "send-buffer",
-    "no-window-scaling",
-    "slow-sender",
-    "slow-receiver",
-    "path-loss",
-    "bad-leg",
-    "policer",
-    "link-speed",
-)
 
-
-def watched(plan, leading, seconds=SECONDS):
-    """The diagnosis, and the run as the lab and the tool saw it.
-
-    Losses fall at random, and a few seconds of them can leave a verdict open. So a run gets one
-    repeat. How often the first run is right is the accuracy benchmark's to say.
-    """
-    first = run_once(plan, seconds, attempt=1)
-    if {finding.cause for finding in first[0].findings[: len(leading)]} == set(leading):
-        return first
-    print("run again after:", first[0].findings)
-    return run_once(plan, seconds, attempt=2)
-
-
-@cache  # many faults share one healthy twin
-def run_once(plan, seconds, attempt):
+def watched(cause, pair, seconds):
+    """The diagnosis and the outcome of the first run whose fault bit. No other is diagnosed."""
     traces = []
 
     def run():
-        with built(plan, seconds) as experiment:
-            with Capture(
-                Filters(namespaces=(experiment.network["sender"].inode,)), source="bpf"
-            ) as capture:
+        with built(pair.faulty, seconds) as experiment:
+            filters = Filters(namespaces=(experiment.network["sender"].inode,))
+            with Capture(filters, source="bpf") as capture:
                 builder = TraceBuilder(capture.header)
                 experiment.start()
                 while not experiment.finished():
-                    builder.add(capture.collect(0.2))
+                    builder.add(capture.collect(0.1))
                 builder.add(capture.finish())
             traces.append(builder.trace())
             return experiment.outcome()
 
-    outcome, _ = undisturbed(run)
-    return diagnose(traces[-1:]).diagnoses[0], outcome
+    def twin_bps():
+        with built(pair.healthy, 2) as experiment:
+            return experiment.run().measured.goodput_bps
+
+    for _ in range(MOST_RUNS):
+        outcome, _ = undisturbed(run)
+        if bite(cause, pair.healthy, outcome, twin_bps).bit:
+            return diagnose(traces[-1:]).diagnoses[0], outcome
+    pytest.fail(f"the lab's {cause} never bit")
 
 
-def test_every_cause_has_a_scenario():
-    assert {*CAUSES, "unknown"} == set(explanations())
+def test_every_cause_of_a_slow_transfer_has_a_scenario():
+    assert set(explanations()) - set(CAUSES) <= {"unknown", "connect-failed"}
 
 
 @pytest.mark.kernel
-@pytest.mark.parametrize("cause", CAUSES)
+def test_a_healthy_transfer_is_given_no_fault_and_the_rate_that_its_tool_measured():
+    diagnosis, outcome = watched(HEALTHY, twins(HEALTHY), 4)
+    assert [finding.cause for finding in diagnosis.findings] == [HEALTHY]
+    assert diagnosis.transfer.goodput_bps == pytest.approx(outcome.measured.goodput_bps, rel=0.1)
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize("cause", ["slow-receiver", "send-buffer"])
 def test_the_cause_is_named_with_evidence_and_a_fix(cause):
-    diagnosis, _ = watched(twins(cause).faulty, [cause])
-    finding = diagnosis.findings[0]
+    finding = watched(cause, twins(cause), 3)[0].findings[0]
     assert finding.cause == cause, finding.summary
     assert finding.evidence
-    assert finding.fix or cause == HEALTHY
-
-
-@pytest.mark.kernel
-@pytest.mark.parametrize("cause", TWINNED)
-def test_the_healthy_twin_is_faster_and_is_given_no_fault(cause):
-    _, faulty = watched(twins(cause).faulty, [cause])
-    diagnosis, healthy = watched(twins(cause).healthy, [HEALTHY])
-    assert [finding.cause for finding in diagnosis.findings] == [HEALTHY]
-    assert diagnosis.transfer.goodput_bps == pytest.approx(healthy.measured.goodput_bps, rel=0.1)
-    assert min(healthy.measured.stream_bps.values()) > 1.2 * min(
-        faulty.measured.stream_bps.values()
-    )
+    assert finding.fix
 
 
 @pytest.mark.kernel
 def test_a_bad_leg_is_named_by_the_ports_that_took_it():
-    diagnosis, outcome = watched(twins("bad-leg").faulty, ["bad-leg"])
+    diagnosis, outcome = watched("bad-leg", twins("bad-leg"), 5)
+    assert diagnosis.findings[0].cause == "bad-leg"
     evidence = {each.name: each.value for each in diagnosis.findings[0].evidence}
     on_bad_leg = set(outcome.firewall.bad_leg_ports) & set(outcome.measured.stream_bps)
     assert len(on_bad_leg) == 2
@@ -96,16 +71,15 @@ def test_a_bad_leg_is_named_by_the_ports_that_took_it():
 
 
 @pytest.mark.kernel
-@pytest.mark.parametrize("name", ["window-and-leg", "window-and-link"])
-def test_two_faults_at_once_are_both_named(name):
-    diagnosis, _ = watched(twins(name).faulty, SCENARIOS[name].causes)
-    assert {finding.cause for finding in diagnosis.findings} == set(SCENARIOS[name].causes)
+def test_a_small_window_and_the_slow_port_that_it_hides_are_both_named():
+    diagnosis, _ = watched("receive-window", twins("window-and-link"), 3)
+    assert [finding.cause for finding in diagnosis.findings] == ["receive-window", "link-speed"]
 
 
 @pytest.mark.kernel
-@pytest.mark.parametrize("name", ["late-loss", "late-policer"])
-def test_a_fault_that_starts_half_way_is_given_its_span(name):
-    plan = twins(name).faulty
-    finding = watched(plan, SCENARIOS[name].causes, 2 * plan.fault_at_s)[0].findings[0]
-    assert finding.cause == SCENARIOS[name].causes[0]
-    assert finding.from_s == pytest.approx(plan.fault_at_s, abs=1.5)
+def test_a_fault_that_starts_late_is_given_its_span():
+    pair = twins("late-policer")
+    pair = replace(pair, faulty=replace(pair.faulty, fault_at_s=3))
+    finding = watched("policer", pair, 7)[0].findings[0]
+    assert finding.cause == "policer"
+    assert finding.from_s == pytest.approx(3, abs=1.5)

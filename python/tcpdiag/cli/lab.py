@@ -1,6 +1,8 @@
 """`tcpdiag lab`: a real transfer over a faulty path, watched live."""
 
+import random
 import sys
+import time
 from argparse import Namespace
 from typing import TYPE_CHECKING
 
@@ -18,7 +20,9 @@ examples:
   tcpdiag lab --list
   sudo tcpdiag lab bad-leg
   sudo tcpdiag lab policer --seed 7 -o policer.rec
+  sudo tcpdiag lab path-stalls --untidy
 """
+_PICKED_SEEDS = 10_000
 _LONGEST_S = 86400  # iperf3's limit
 _DISTURBED = (
     "this machine was too busy to keep the lab's timing, which may have changed the "
@@ -45,13 +49,18 @@ def add_parser(subparsers: Subparsers) -> None:
     )
     parser.add_argument("--list", action="store_true", help="list the scenarios")
     parser.add_argument("--seed", metavar="N", type=int, help="draw the parameters at random")
+    styles = parser.add_mutually_exclusive_group()
+    for style, about in (
+        ("untidy", "draw a path with jitter, batched ACKs, uneven legs or a late fault"),
+        ("fast", "draw a path of over 2 Gb/s and 20 ms"),
+    ):
+        styles.add_argument(f"--{style}", action="store_true", help=about)
     parser.add_argument("--healthy", action="store_true", help="leave the fault out")
     parser.add_argument(
         "--duration",
         metavar="SECONDS",
         type=values.duration_s,
-        default=10.0,
-        help="of the transfer (default 10)",
+        help="of the transfer (default 10, or what a draw needs)",
     )
     parser.add_argument("--json", action="store_true", help="print a JSON report each second")
     parser.add_argument("-o", "--output", metavar="FILE", help="write a recording")
@@ -60,18 +69,24 @@ def add_parser(subparsers: Subparsers) -> None:
 
 
 def lab(args: Namespace) -> int:
-    from tcpdiag.lab.scenarios import SCENARIOS, twins
+    from tcpdiag.lab.scenarios import SCENARIOS, Style, twins
 
     if args.list:
         width = max(map(len, SCENARIOS))
         for name, scenario in SCENARIOS.items():
             print(f"{name:{width}}  {scenario.about}")
         return 0
-    pair = twins(args.scenario, args.seed)
+    style: Style = "fast" if args.fast else "untidy" if args.untidy else "tidy"
+    if style != "tidy" and args.seed is None:
+        args.seed = random.randrange(_PICKED_SEEDS)
+    pair = twins(args.scenario, args.seed, style)
+    if args.duration is None:
+        args.duration = pair.seconds
     plan = pair.healthy if args.healthy else pair.faulty
-    if not plan.fault_at_s < args.duration <= _LONGEST_S:
+    shortest_s = max(plan.onset_s, plan.watched_from_s)
+    if not shortest_s < args.duration <= _LONGEST_S:
         raise InputError(
-            f"this scenario needs a --duration above {plan.fault_at_s:g} s and of at most a day"
+            f"this scenario needs a --duration above {shortest_s:g} s and of at most a day"
         )
     _watch(plan, args)
     return 0
@@ -100,6 +115,7 @@ def _watch(plan: "Plan", args: Namespace) -> None:
     from tcpdiag.model.filters import Filters
 
     title = f"tcpdiag lab: {args.scenario}"
+    title += ", fast" if args.fast else ", untidy" if args.untidy else ""
     title += "" if args.seed is None else f", seed {args.seed}"
     title += ", without its fault" if args.healthy else ""
     with StopSignals() as stop:
@@ -109,10 +125,13 @@ def _watch(plan: "Plan", args: Namespace) -> None:
         ):
             _introduce(plan, title, args.json)
             ends = tuple(experiment.network[end].inode for end in ("sender", "receiver"))
+            if plan.watched_from_s:
+                experiment.start()
+                time.sleep(plan.watched_from_s)
             report = watching.watch(
                 Filters(namespaces=ends),
                 until=lambda: stop.requested() or experiment.finished(),
-                on_ready=experiment.start,
+                on_ready=(lambda: None) if plan.watched_from_s else experiment.start,
                 output=output,
                 as_json=args.json,
                 title=title,

@@ -83,7 +83,8 @@ def _in_applications(plan: Plan) -> Iterator[str]:
     if plan.so_rcvbuf_bytes:
         yield f"SO_RCVBUF is {format_bytes(plan.so_rcvbuf_bytes)}"
     if plan.pacing_cap_bps:
-        yield f"SO_MAX_PACING_RATE is {format_rate(plan.pacing_cap_bps)}{_after(plan.host_fault_at_s)}"
+        cap = format_rate(plan.pacing_cap_bps)
+        yield f"SO_MAX_PACING_RATE is {cap}{_after(plan.host_fault_at_s)}"
     if plan.slow_end:
         hindrance, rate = _HINDRANCES[plan.hindrance], format_rate(plan.application_bps)
         yield f"the {plan.slow_end} {hindrance}, and manages {rate}{_after(plan.host_fault_at_s)}"
