@@ -22,8 +22,10 @@ def _parser() -> argparse.ArgumentParser:
         "--runs", type=int, default=MOST_RUNS, metavar="N", help="of a draw that is disturbed"
     )
     score = commands.add_parser("score", help="diagnose a set's files and print the figures")
-    score.add_argument("--source", choices=FILES, help="default: sender, receiver and iperf3")
-    score.add_argument("--misses", action="store_true", help="list the misses")
+    score.add_argument(
+        "--source", choices=FILES, help="with its matrix; default: sender, receiver, iperf3"
+    )
+    score.add_argument("--misses", action="store_true", help="list the misses, not the matrix")
     score.add_argument("--live", action="store_true", help="replay for the time to a verdict")
     fixes = commands.add_parser("fixes", help="apply the printed fixes and run again")
     for command in (record, score, fixes):

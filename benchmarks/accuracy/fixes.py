@@ -20,7 +20,6 @@ from tcpdiag.model.units import format_rate
 
 PREDICTABLE = ("receive-window", "send-buffer", "no-window-scaling", "pacing-cap", "link-speed")
 _TOLERANCE = 0.25
-_BOUND_SLACK = 1.05
 
 
 def close_enough(expected_bps: float, measured_bps: float) -> bool:
@@ -29,12 +28,6 @@ def close_enough(expected_bps: float, measured_bps: float) -> bool:
 
 def _expected_bps(judged: Verdict) -> float | None:
     return judged.finding.expected_bps if judged.finding else None
-
-
-def _bound_bps(judged: Verdict) -> float | None:
-    """A bound says something only above the rate that the transfer had."""
-    bound_bps = judged.finding.at_least_bps if judged.finding else None
-    return bound_bps if bound_bps and bound_bps > (judged.case.facts["goodput_bps"] or 0) else None
 
 
 def _repair(judged: Verdict) -> Repair:
@@ -89,15 +82,10 @@ def figures(verdicts: Sequence[Verdict]) -> list[tuple[str, str]]:
         if (expected_bps := _expected_bps(each)) is not None
         and (measured_bps := _measured_bps(each)) is not None
     ]
-    bounds = [(bound, each.case.facts) for each in findings if (bound := _bound_bps(each))]
     return [
         (
-            "Window, buffer, pacing and link findings with a prediction, or a proven lower bound",
-            share(bool(_expected_bps(each) or _bound_bps(each)) for each in findings),
-        ),
-        (
-            "Lower bounds that the healthy path could carry",
-            share(bound <= _BOUND_SLACK * facts["capacity_bps"] for bound, facts in bounds),
+            "Window, buffer, pacing and link findings with a prediction",
+            share(_expected_bps(each) is not None for each in findings),
         ),
         (f"Predictions tried that were within {_TOLERANCE:.0%}", share(tried)),
     ]

@@ -11,7 +11,7 @@ from typing import Any
 from benchmarks.accuracy import fixes
 from benchmarks.accuracy.cases import FAMILIES, FILES, Case
 from benchmarks.accuracy.figures import NO_CASES, share, table
-from benchmarks.accuracy.verdicts import Verdict, settling_s, verdict
+from benchmarks.accuracy.verdicts import NO_VERDICT, Verdict, settling_s, verdict
 from tcpdiag.lab.describe import describe_path, describe_transfer
 from tcpdiag.lab.plan import Plan
 from tcpdiag.lab.scenarios import CAUSES, HEALTHY
@@ -42,7 +42,6 @@ def _overall(verdicts: Sequence[Verdict]) -> list[tuple[str, str]]:
             share(each.right for each in undecidable),
         ),
         ("Healthy transfers given another cause", share(each.names_a_fault for each in healthy)),
-        ("Healthy transfers given a `fault`", share(each.rates_a_fault for each in healthy)),
         ("Verdicts at high confidence", share(each.confident for each in verdicts)),
         ("Wrong among those", share(not each.right for each in confident)),
     ]
@@ -64,6 +63,17 @@ def _by_cause(verdicts: Sequence[Verdict], discards: Sequence[dict[str, Any]]) -
             named = ", ".join(f"{name} {count}" for name, count in mistakes.most_common())
             rows.append((cause, share(each.right for each in own), named, discarded[cause] or ""))
     return table(("Cause", "Right", "Taken for", "Draws discarded"), rows)
+
+
+def _confusion(verdicts: Sequence[Verdict]) -> str:
+    counts = Counter((each.case.truth, each.cause) for each in verdicts)
+    answers = (*CAUSES, "unknown", NO_VERDICT)
+    heading = ["Truth \\ verdict", *map(str, range(1, len(CAUSES) + 1)), "unknown", NO_VERDICT]
+    rows = [
+        [f"{number} {truth}", *(counts[truth, answer] or "" for answer in answers)]
+        for number, truth in enumerate(CAUSES, 1)
+    ]
+    return table(heading, rows)
 
 
 def _miss(miss: Verdict) -> str:
@@ -90,6 +100,7 @@ def _section(
     discards: Sequence[dict[str, Any]],
     misses: bool,
     live: bool,
+    matrix: bool,
 ) -> list[str]:
     # Only the cases that iperf3 carried have its JSON.
     cases = [case for case in cases if (case.folder / FILES[source][0]).exists()]
@@ -116,7 +127,7 @@ def _section(
             if not each.right or (len(each.case.truths) > 1 and not each.names_all)
         ]
         return [*parts, "\n".join(map(_miss, missed))]
-    return parts
+    return [*parts, _confusion(verdicts)] if matrix else parts
 
 
 def _counts(cases: Sequence[Case], discards: Sequence[dict[str, Any]]) -> str:
@@ -144,5 +155,5 @@ def score(
                 discarded = [facts for facts in discards if facts["family"] == family]
                 parts += [f"## Lab: {family}", _counts(own, discarded)]
                 for each in [source] if source else _USUAL_SOURCES:
-                    parts += _section(pool, each, own, discarded, misses, live)
+                    parts += _section(pool, each, own, discarded, misses, live, matrix=bool(source))
     return "\n\n".join(parts)

@@ -71,10 +71,6 @@ class Verdict:
         return self.cause not in (HEALTHY, "unknown", NO_VERDICT)
 
     @property
-    def rates_a_fault(self) -> bool:
-        return any(finding.severity == "fault" for finding in self.findings)
-
-    @property
     def confident(self) -> bool:
         return self.finding is not None and self.finding.confidence == "high"
 
