@@ -42,6 +42,7 @@ def _netlink_seeds() -> list[bytes]:
         next_info=b"\1" * 144,
         memory=bytes(36),
         congestion=b"cubic\0",
+        subflow=attribute(3, attribute(2, b"\1" * 4) + attribute(8, b"\4\0\0\0")),
         link_=bytes(16),
         name_=b"eth0\0",
         mtu_=struct.pack("=I", 1500),
@@ -77,6 +78,7 @@ def _read_netlink(data: bytes) -> bool:
         info = (parts["tcp_info_"] + later).ljust(info_bytes, b"\0")[:info_bytes]
         body = parts["socket_"] + attribute(2, info)
         body += attribute(7, parts["memory"]) + attribute(4, parts["congestion"])
+        body += attribute(19, parts["subflow"])
         answers = wire.Answers()
         answers.add(struct.pack("=IH10x", 16 + len(body), 18) + body, second)
         sockets = answers.sockets()
@@ -88,7 +90,7 @@ def _read_netlink(data: bytes) -> bool:
     link = parts["link_"] + attribute(3, parts["name_"]) + attribute(4, parts["mtu_"])
     link += attribute(18, about) + attribute(23, parts["statistics_"])
     links._interface(link)
-    links._counters(parts["statistics_"])
+    links._counters(link)
     topology.node_of(link)
     for kind in qdiscs._RATE_ATTRIBUTES:
         qdiscs._rate_bps(kind, parts["shaper"])

@@ -180,6 +180,7 @@ def test_generated_logs_give_back_what_went_in(form, on_every_line, header):
         ("skmem:(t0,tb600000,w500000) cwnd:900 unacked:480", 480_000, Limit.SEND_BUFFER),
         ("skmem:(t0,tb900000,w500000) cwnd:900 unacked:480", 480_000, Limit.APPLICATION),
         ("skmem:(t0,tb900000,w90000) cwnd:90 unacked:80 notsent:900", 80_900, Limit.APPLICATION),
+        ("cwnd:10 unacked:1 notsent:300 bytes_received:90 lastrcv:21 lastsnd:20", 400, Limit.NAGLE),
         ("cwnd:1 backoff:3 unacked:12 lost:12 notsent:9000", 21_000, Limit.TIMEOUT),
         ("cwnd:900 unacked:480", 480_000, None),  # the send buffer or the application
         ("cwnd:900 unacked:480 notsent:9000", 489_000, None),  # the peer's window or pacing

@@ -3,7 +3,13 @@
 from tcpdiag.formats.samples import socket_columns
 from tcpdiag.formats.ss.sockets import Socket
 from tcpdiag.model.columns import Limit
-from tcpdiag.model.snapshot import FULL_BUFFER_SHARE, TELLING_TIMER_SHARE, Sender, limit_of
+from tcpdiag.model.snapshot import (
+    FULL_BUFFER_SHARE,
+    TELLING_TIMER_SHARE,
+    Sender,
+    is_answer,
+    limit_of,
+)
 from tcpdiag.model.trace import Look
 
 # ss leaves out a zero, and also what its version or the kernel's lacks. A field is known to
@@ -178,6 +184,7 @@ def _limit(socket: Socket, previous: Socket | None, row: Row) -> Limit | None:
             is_buffer_full=is_full,
             has_local_queue=bool(row["local_queue_bytes"]),
             bbr_pacing_bps=row["pacing_bps"] if "bbr" in socket.fields else None,
+            answers_peer=is_answer(*map(socket.count, ("bytes_received", "lastrcv", "lastsnd"))),
         )
     )
 
