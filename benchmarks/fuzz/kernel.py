@@ -47,6 +47,7 @@ def _netlink_seeds() -> list[bytes]:
         name_=b"eth0\0",
         mtu_=struct.pack("=I", 1500),
         statistics_=bytes(184),
+        carrier_changes_=bytes(4),
         kind=b"bond\0",
         bond=attribute(1, b"\4") + attribute(14, b"\1"),
         shaper=attribute(1, bytes(36)) + attribute(4, bytes(8)) + attribute(7, bytes(8)),
@@ -89,6 +90,7 @@ def _read_netlink(data: bytes) -> bool:
     about = attribute(1, parts["kind"]) + attribute(2, parts["bond"])
     link = parts["link_"] + attribute(3, parts["name_"]) + attribute(4, parts["mtu_"])
     link += attribute(18, about) + attribute(23, parts["statistics_"])
+    link += attribute(35, parts["carrier_changes_"])
     links._interface(link)
     links._counters(link)
     topology.node_of(link)
