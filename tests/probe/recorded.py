@@ -1,4 +1,7 @@
-"""Probes of the lab's paths, each named after its fault or its test."""
+"""Probes of the lab's paths, each named after its fault or its test.
+
+Those in `climbing` begin with paced steps. The others are of a release that began flat out.
+"""
 
 from dataclasses import replace
 from functools import cache
@@ -6,6 +9,8 @@ from pathlib import Path
 
 from tcpdiag import formats
 from tcpdiag.probe.concluding import conclude
+from tcpdiag.probe.judging import judge
+from tcpdiag.probe.planning import next_step
 from tcpdiag.probe.runs import Runs
 from tcpdiag.probe.wishes import Route, Wishes
 
@@ -40,6 +45,11 @@ def first_runs(name, count):
 def wishes_of(name, **changes):
     first = probe_of(name).runs.all[0]
     return replace(Wishes((Route(first.server),), 20_000, streams=first.trial.streams), **changes)
+
+
+def planned(runs, wishes):
+    step = next_step(runs, wishes, judge(runs).standing)
+    return step and step.trial
 
 
 def evidence(holder):

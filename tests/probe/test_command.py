@@ -1,6 +1,7 @@
 """The real command, against real iperf3 servers in namespaces of the test's own."""
 
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -10,9 +11,12 @@ from dataclasses import replace
 import pytest
 
 from tcpdiag import formats
+from tcpdiag.cli.main import build_parser
 from tcpdiag.lab.experiment import built
 from tcpdiag.lab.network import address_of
 from tcpdiag.lab.plan import Plan
+from tcpdiag.lab.sandbox import Namespace
+from tcpdiag.model.errors import InputError
 from tests.cli.support import (
     RECEIVER,
     TCPDIAG,
@@ -69,8 +73,8 @@ def started(path, *options):
     """A probe that has finished one run, and whose second is sending."""
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     probe = path.processes.start(*path.in_near, *TCPDIAG, "probe", RECEIVER, *options, **pipes)
-    assert any(line.startswith("streams:") for line in probe.stderr)
-    wait_for(lambda: connections(path) > 16)
+    assert any("at 8 Mb/s" in line for line in probe.stderr)
+    wait_for(lambda: connections(path) == 2)
     return probe
 
 
@@ -82,7 +86,7 @@ def connections(path):
 def test_a_bad_leg_is_found_by_its_ports_and_the_recording_says_the_same(tmp_path):
     recording, page = tmp_path / "probe.rec", tmp_path / "probe.html"
     with lab(replace(HEALTHY, legs=4, leg_choice="port", loss_share=0.05), tmp_path) as probe:
-        result = probe("--html", page, "--seconds", 2)
+        result = probe("--html", page, "--seconds", 2, "--streams", 8)
     report = parsed(result)
     assert report["cause"] == "bad-leg"
     slow = evidence(report["findings"][0])["slow_sender_ports"]
@@ -91,6 +95,14 @@ def test_a_bad_leg_is_found_by_its_ports_and_the_recording_says_the_same(tmp_pat
     assert [run["test"] for run in report["runs"]].count("ports") >= 2
     assert len(report["transfers"]) == len(report["runs"])
     assert "Plan:" in result.stderr
+    announced = re.findall(r"^  (\d+) streams, (unpaced|at .*), (\d) s: .*B", result.stderr, re.M)
+    assert [(int(n), pace == "unpaced", int(s)) for n, pace, s in announced] == [
+        (run["streams"], run["test"] == "baseline", run["seconds"]) for run in report["runs"]
+    ]
+    for run in report["runs"]:
+        allowed_bytes = (run["paced_bps"] or HEALTHY.rate_bps) * run["seconds"] / 8
+        assert 0 < run["sent_bytes"] < 1.15 * allowed_bytes
+    assert f"in {len(announced)} runs" in result.stderr
     assert "So far: bad-leg" in result.stderr
     assert "One leg of a bond" in page.read_text()
 
@@ -102,12 +114,12 @@ def test_a_bad_leg_is_found_by_its_ports_and_the_recording_says_the_same(tmp_pat
 
 def test_without_privilege_no_run_exceeds_the_cap_and_the_cap_is_no_fault(tmp_path):
     with lab(HEALTHY, tmp_path) as probe:
-        report = parsed(probe("--max-rate", "10M", *BRIEFLY, prefix=WITHOUT_PRIVILEGE))
+        report = parsed(probe("--max-rate", "5M", *BRIEFLY, prefix=WITHOUT_PRIVILEGE))
     assert report["capture"]["source"] == "sock_diag"
     assert report["cause"] == "unknown"
     assert report["findings"][0]["candidates"] == ["path-full"]
     assert any(run["reverse"] for run in report["runs"])
-    assert all(0 < transfer["goodput_bps"] <= 10e6 for transfer in report["transfers"])
+    assert all(0 < transfer["goodput_bps"] <= 5e6 for transfer in report["transfers"])
     causes = {finding["cause"] for each in report["transfers"] for finding in each["findings"]}
     assert not causes & {"pacing-cap", "slow-sender"}
 
@@ -122,7 +134,9 @@ def test_a_black_hole_is_narrowed_to_the_sizes_around_it(tmp_path):
 def test_the_grid_finds_the_smallest_window_and_survives_one_that_is_refused(tmp_path):
     with lab(HEALTHY, tmp_path) as probe:
         report = parsed(probe("--grid-streams", 1, "--grid-windows", "8K,256K,512M", *BRIEFLY))
-    rates = {run["window_bytes"]: run["steady_bps"] for run in report["runs"][2:]}
+    rates = {
+        run["window_bytes"]: run["steady_bps"] for run in report["runs"] if run["test"] == "windows"
+    }
     assert rates[8 << 10] < rates[256 << 10] / 2
     assert rates[512 << 20] is None
     assert results(report)["windows"]["streams"] == 1
@@ -203,7 +217,7 @@ def test_ctrl_c_ends_iperf3_and_reports_the_finished_runs(path, tmp_path):
     output, errors = probe.communicate()
     assert probe.returncode == 0
     assert "interrupted" in errors
-    assert "baseline" in output
+    assert "climb" in output
     assert not subprocess.check_output(["ip", "netns", "pids", path.near])
     assert not formats.load(str(tmp_path / "probe.rec")).damaged
 
@@ -212,7 +226,7 @@ def test_a_spent_budget_names_the_missing_test_and_the_command_to_go_on(path, tm
     serve(path)
     options = ("--budget", 2, "--bind", "192.0.2.1", "--json", "-o", tmp_path / "probe.rec")
     report = parsed(tcpdiag("probe", RECEIVER, *options, prefix=path.in_near))
-    assert [run["test"] for run in report["runs"]] == ["baseline"]
+    assert [run["test"] for run in report["runs"]] == ["climb"]
     assert "ran out before" in report["warnings"][0]
     assert report["findings"][0]["confidence"] != "high"
     for each in (report, report_json(tmp_path / "probe.rec")):
@@ -235,7 +249,10 @@ def test_a_spent_budget_names_the_missing_test_and_the_command_to_go_on(path, tm
     ],
 )
 def test_a_host_that_cannot_be_probed_gets_one_line(path, options, phrase):
-    assert_refused(tcpdiag("probe", *options, prefix=path.in_near), phrase)
+    args = build_parser().parse_args(["probe", *options])
+    with Namespace(path.near).entered(), pytest.raises(InputError, match=phrase) as refusal:
+        args.handler(args)
+    assert "\n" not in str(refusal.value)
 
 
 def test_a_missing_iperf3_is_named(path):

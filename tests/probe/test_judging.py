@@ -16,7 +16,7 @@ from tests.probe.recorded import CAUSES, evidence, first_runs, probe_of, trace_o
 @pytest.mark.parametrize("cause", CAUSES)
 def test_the_runs_together_settle_the_cause(cause):
     judgement = judge(probe_of(cause).runs)
-    assert (judgement.cause, judgement.question) == (cause, None)
+    assert (judgement.cause, judgement.open_causes) == (cause, set())
 
 
 @pytest.mark.parametrize("cause", CAUSES)
@@ -27,6 +27,31 @@ def test_no_subset_of_the_runs_gives_a_sure_wrong_verdict(cause):
         first = judge(subset).findings[0]
         assert first.cause == cause or first.confidence != "high"
         assert first.cause != "unknown" or 1 <= len(first.candidates) <= 3
+
+
+@pytest.mark.parametrize("name", ["cross-traffic", "receive-window", "policer", "path-loss"])
+def test_a_probe_that_is_cut_short_is_never_sure_of_a_wrong_verdict(name):
+    runs = probe_of(f"climbing/{name}").runs.all
+    verdicts = [judge(Runs(runs[: count + 1])).findings[0] for count in range(len(runs))]
+    assert {each.cause for each in verdicts if each.confidence == "high"} <= {name}
+    assert verdicts[-1].cause == name
+
+
+def test_a_limit_on_each_connection_is_given_its_rate_and_not_taken_for_a_full_path():
+    assert judge(first_runs("climbing/per-flow-limit", 5)).findings[0].confidence != "high"
+    found = judge(first_runs("climbing/per-flow-limit", 6)).findings[0]
+    assert found.cause == "per-flow-limit"
+    assert evidence(found)["stream_bps"] == pytest.approx(12e6 * 1448 / 1514, rel=0.02)
+
+
+def test_a_path_on_which_a_paced_neighbour_gave_way_is_not_surely_full():
+    assert probe_of("climbing/path-full").findings[0].confidence == "high"
+    assert probe_of("climbing/paced-neighbour").findings[0].confidence != "high"
+
+
+def test_no_pace_is_proposed_below_what_the_transfer_gets():
+    assert any("maxrate" in fix for fix in probe_of("policer").findings[0].fix)
+    assert not any("maxrate" in fix for fix in probe_of("climbing/policer").findings[0].fix)
 
 
 def test_a_policer_is_given_its_rate():
@@ -44,7 +69,7 @@ def test_paced_streams_that_overflow_a_tiny_buffer_are_not_taken_for_random_loss
     assert swept.quiet.loss_share > 0.01
     judgement = judge(swept)
     assert judgement.cause == "unknown"
-    assert judgement.findings[0].next_test == "tcpdiag probe 198.51.100.2 --test ramp"
+    assert judgement.open_causes == {"shallow-buffer"}
 
 
 def test_a_bad_leg_needs_its_repeat_and_more_time_is_proposed_for_it():

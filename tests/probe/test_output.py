@@ -11,11 +11,12 @@ from tcpdiag.cli.main import build_parser
 from tcpdiag.model.errors import InputError
 from tcpdiag.probe.concluding import conclude
 from tcpdiag.views.html.probe import render_probe_html
+from tcpdiag.views.probe import progress
 from tcpdiag.views.probe.json import render_probe_json
 from tcpdiag.views.probe.text import render_probe
 from tcpdiag.views.terminal import show
 from tests.cli.support import report_json
-from tests.probe.recorded import FOLDER, probe_of, trace_of
+from tests.probe.recorded import FOLDER, first_runs, probe_of, trace_of, wishes_of
 
 
 def text_of(probe):
@@ -92,9 +93,13 @@ def test_a_bad_option_says_what_to_type(words, phrase):
         build_parser().parse_args(["probe", "192.0.2.2", *words.split()])
 
 
-def test_a_page_that_is_also_the_recording_is_refused_and_leaves_no_file(tmp_path):
-    same = str(tmp_path / "probe.rec")
-    args = build_parser().parse_args(["probe", "192.0.2.2", "-o", same, "--html", same, "--force"])
-    with pytest.raises(InputError, match="also the recording; give --html another name"):
-        args.handler(args)
-    assert not list(tmp_path.iterdir())
+def test_each_run_is_announced_with_what_it_will_send_and_the_totals_add_up():
+    name = "climbing/path-full"
+    runs, wishes = probe_of(name).runs, wishes_of(name)
+    said = [progress.starting(run.trial, first_runs(name, n), wishes) for n, run in enumerate(runs)]
+    assert said[0] == "1 stream, at 2 Mb/s, 1 s: up to 250 KB"
+    assert said[5] == "1 stream, unpaced, 3 s: about 57.4 MB at 153 Mb/s"
+    assert progress.totals(runs) == "Sent 171 MB in 9 runs: 11 s paced, 3 s unpaced."
+    report = json.loads(render_probe_json(probe_of(name)))
+    assert report["sent_bytes"] == sum(run["sent_bytes"] for run in report["runs"])
+    assert report["sent_bytes"] >= sum(transfer["bytes"] for transfer in report["transfers"])

@@ -1,52 +1,124 @@
 import random
 from dataclasses import replace
+from itertools import takewhile
 
 import pytest
 
 from tcpdiag.cli.probe import TESTS as OFFERED
 from tcpdiag.model.trial import Trial
 from tcpdiag.probe import iperf3
+from tcpdiag.probe.judging import judge
 from tcpdiag.probe.planning import agenda, next_step
+from tcpdiag.probe.result import Standing
 from tcpdiag.probe.run import Run
 from tcpdiag.probe.runs import Runs
 from tcpdiag.probe.tests import TESTS
 from tcpdiag.probe.wishes import Route, Wishes
-from tests.probe.recorded import CAUSES, first_runs, probe_of, wishes_of
+from tests.probe.recorded import CAUSES, first_runs, planned, probe_of, wishes_of
+
+# The runs that each lab path needs, with the streams of any that are not the transfer's one.
+NEEDED = {
+    "receive-window": "climb climb climb baseline",
+    "cross-traffic": "climb climb baseline ports:16",
+    "path-loss": "climb baseline ports:16 ramp",
+    "per-flow-limit": "climb climb climb baseline ports:16 streams:4",
+    "policer": "climb climb climb baseline streams:16 ports:16",
+    "path-full": "climb climb climb climb climb baseline ports:16 streams:4 directions",
+}
+
+
+def plan_of(name):
+    """What is planned after each of a recording's runs, until nothing is."""
+    runs, wishes = probe_of(f"climbing/{name}").runs.all, wishes_of(f"climbing/{name}")
+    plan = (planned(Runs(runs[:count]), wishes) for count in range(len(runs) + 1))
+    return list(takewhile(bool, plan))
+
+
+@pytest.mark.parametrize("cause", NEEDED)
+def test_the_lightest_run_comes_first_and_the_probe_stops_once_it_is_settled(cause):
+    plan = plan_of(cause)
+    names = [f"{trial.test}:{trial.streams}".removesuffix(":1") for trial in plan]
+    assert " ".join(names) == NEEDED[cause]
+    assert judge(first_runs(f"climbing/{cause}", len(plan))).standing == Standing(cause, set())
+
+
+@pytest.mark.parametrize("cause", NEEDED)
+def test_only_the_transfer_itself_is_unpaced_and_more_streams_ask_for_little_more(cause):
+    plan, runs = plan_of(cause), probe_of(f"climbing/{cause}").runs
+    assert (plan[0].pace_bps, plan[0].seconds) == (2e6, 1)
+    assert [(trial.streams, trial.seconds) for trial in plan if not trial.pace_bps] == [(1, 3)]
+    many = [trial.pace_bps for trial in plan if trial.streams > 1]
+    assert max(many, default=0) <= 1.5 * runs.of("baseline")[0].rate_bps
+
+
+@pytest.mark.parametrize(
+    ("cause", "last_bps"), [("cross-traffic", 8e6), ("path-loss", 2e6), ("receive-window", 32e6)]
+)
+def test_the_climb_stops_at_the_first_queue_loss_or_shortfall(cause, last_bps):
+    assert [trial.pace_bps for trial in plan_of(cause) if trial.test == "climb"][-1] == last_bps
+
+
+@pytest.mark.parametrize(("changes", "steps"), [({"cap_bps": 30e6}, 2), ({"budget_s": 15}, 3)])
+def test_the_climb_leaves_the_cap_and_most_of_the_budget_to_the_baseline(changes, steps):
+    wishes = wishes_of("climbing/path-full", **changes)
+    runs = (first_runs("climbing/path-full", count) for count in (steps - 1, steps))
+    assert [planned(each, wishes).test for each in runs] == ["climb", "baseline"]
+
+
+@pytest.mark.parametrize(
+    ("open_causes", "wanted"),
+    [
+        ("", None),
+        ("receive-window", None),
+        ("per-flow-limit", ("streams", 4)),
+        ("per-flow-limit bad-leg", ("ports", 16)),
+        ("slow-recovery", ("baseline", 1)),
+    ],
+)
+def test_a_run_is_made_only_for_a_cause_that_is_open(open_causes, wanted):
+    runs, wishes = first_runs("climbing/per-flow-limit", 4), wishes_of("climbing/per-flow-limit")
+    step = next_step(runs, wishes, Standing("unknown", frozenset(open_causes.split())))
+    assert (step and (step.trial.test, step.trial.streams)) == wanted
+
+
+def test_a_limit_on_each_of_many_streams_is_tested_with_more_still():
+    runs, wishes = first_runs("path-full", 1), wishes_of("path-full", streams=16)
+    step = next_step(runs, wishes, Standing("unknown", frozenset({"per-flow-limit"})))
+    assert step.trial.streams == 32
 
 
 @pytest.mark.parametrize("cause", CAUSES)
-def test_each_run_is_picked_by_the_runs_before_it_and_the_probe_then_stops(cause):
+def test_a_probe_that_began_flat_out_is_carried_on_to_the_same_end(cause):
     runs, wishes = probe_of(cause).runs, wishes_of(cause)
-    for count, run in enumerate(runs):
-        assert next_step(first_runs(cause, count), wishes).trial.test == run.trial.test
-    assert next_step(runs, wishes) is None
+    for count, run in list(enumerate(runs))[2:]:
+        assert planned(first_runs(cause, count), wishes).test == run.trial.test
+    assert planned(runs, wishes) is None
 
 
 def test_a_longer_path_gets_a_longer_sweep():
     near, far = (
-        next_step(first_runs(name, 2), wishes_of(name)).trial
-        for name in ("path-full", "shallow-buffer")
+        planned(first_runs(name, 2), wishes_of(name)) for name in ("path-full", "shallow-buffer")
     )
     assert near.test == far.test == "ports"
     assert near.seconds < far.seconds
 
 
 def test_a_test_that_is_asked_for_comes_after_those_that_it_needs():
-    assert set(OFFERED) | {"baseline", "streams"} == set(TESTS)
+    assert set(OFFERED) | {"climb", "baseline", "streams"} == set(TESTS)
     assert agenda(wishes_of("policer", tests=("windows",))) == ["baseline", "streams", "windows"]
     assert agenda(wishes_of("policer", tests=("dscp",))) == ["baseline", "dscp"]
 
 
 def test_the_ramp_alone_starts_at_a_quarter_of_what_the_path_carries():
     runs = first_runs("policer", 3)
-    trial = next_step(runs, wishes_of("policer", tests=("ramp",))).trial
+    trial = planned(runs, wishes_of("policer", tests=("ramp",)))
     assert (trial.test, trial.streams) == ("ramp", 1)
     assert trial.pace_bps == pytest.approx(runs.flood.rate_bps / 4)
 
 
 def test_the_grid_starts_well_below_the_bandwidth_delay_product():
     runs = first_runs("reordering", 2)
-    trial = next_step(runs, wishes_of("reordering", tests=("windows",))).trial
+    trial = planned(runs, wishes_of("reordering", tests=("windows",)))
     assert trial.streams == 1
     assert runs.bdp_bytes / 32 < trial.window_bytes < runs.bdp_bytes / 4
 
@@ -54,7 +126,7 @@ def test_the_grid_starts_well_below_the_bandwidth_delay_product():
 def test_every_run_carries_the_cap():
     wishes = wishes_of("policer", cap_bps=5e6)
     for runs in (Runs(), *(first_runs("policer", count) for count in range(1, 4))):
-        assert next_step(runs, wishes).trial.limit_bps < 5e6
+        assert planned(runs, wishes).limit_bps < 5e6
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -83,8 +155,10 @@ def test_the_plan_comes_to_an_end_whatever_the_runs_show(seed):
     routes = tuple(map(Route, ("192.0.2.2", "192.0.2.3", "2001:db8::2")))
     wishes = Wishes(routes, 20_000, tests=tuple(OFFERED) if seed < 2 else ())
     runs = Runs()
-    while step := next_step(runs, wishes):
-        assert len(runs.all) < (45 if wishes.tests else 20)
-        trial = replace(step.trial, number=len(runs.all) + 1)
+    while step := planned(runs, wishes):
+        assert len(runs.all) < (55 if wishes.tests else 35)
+        trial = replace(step, number=len(runs.all) + 1)
         runs = Runs((*runs.all, Run(trial, dice.choice(shown).diagnosis)))
-    assert {run.trial.test for run in runs} >= {"baseline", *wishes.tests} - {"sizes"}
+    assert {run.trial.test for run in runs} >= (
+        set(wishes.tests) - {"sizes", "latency"} or {"climb"}
+    )

@@ -7,10 +7,10 @@ from ipaddress import ip_address
 
 from tcpdiag.cli import values
 from tcpdiag.cli.options import Subparsers, add_expect_option, add_force_option, add_format_options
-from tcpdiag.cli.output import STDOUT_NAMES, claim_beside, claim_recording
+from tcpdiag.cli.output import STDOUT_NAMES, claim, claim_recording
 from tcpdiag.model.errors import InputError
 from tcpdiag.probe.budget import SHORTEST_BUDGET_S, Budget
-from tcpdiag.probe.wishes import MANY_STREAMS
+from tcpdiag.probe.wishes import MANY_STREAMS, MOST_STREAMS, USUAL_BUDGET_S
 
 TESTS = {
     "windows": "streams against window, and the smallest setting that fills the path",
@@ -34,7 +34,7 @@ examples:
 """
 )
 # iperf3's own limits.
-_MOST_STREAMS, _LARGEST_WINDOW_BYTES, _LONGEST_RUN_S = 128, 512 << 20, 86400
+_LARGEST_WINDOW_BYTES, _LONGEST_RUN_S = 512 << 20, 86400
 _SMALLEST_WINDOW_BYTES = 4096
 # The kernel does not pace a stream's first packets, and in a slower one those would break the cap.
 _LOWEST_CAP_BPS_PER_STREAM = 312_500
@@ -44,8 +44,8 @@ def add_parser(subparsers: Subparsers) -> None:
     parser = subparsers.add_parser(
         "probe",
         help="run the tests that settle an open verdict",
-        description="Send test traffic to an iperf3 server, watch each run, and pick the next\n"
-        "test from the verdict so far. It fills the path unless you give --max-rate.",
+        description="Send test traffic to an iperf3 server, from a paced trickle upwards. Each\n"
+        "run is announced first, and the probe stops once the verdict is settled.",
         usage="%(prog)s HOST... [--port N] [--json] [--html OUT] [-o FILE] [OPTIONS]",
         epilog=EPILOG,
     )
@@ -70,7 +70,7 @@ def add_parser(subparsers: Subparsers) -> None:
         "--budget",
         metavar="SECONDS",
         type=values.duration_s,
-        default=120.0,
+        default=USUAL_BUDGET_S,
         help="the most time to take (default 2m)",
     )
     add("--max-rate", metavar="RATE", type=values.rate_bps, help="pace every run at or below this")
@@ -119,7 +119,7 @@ def probe(args: Namespace) -> int:
         args.tests.append("windows")
     with (
         claim_recording(args.output, args.force) as recording,
-        claim_beside(recording, "--html", args.html, args.force) as page,
+        claim(args.html, args.force) as page,
     ):
         from tcpdiag.cli.probe_output import print_probe
         from tcpdiag.cli.probing import run_probe
@@ -139,7 +139,7 @@ def _port(text: str) -> int:
 
 
 def _streams(text: str) -> int:
-    return _whole(text, _MOST_STREAMS, "a number of streams")
+    return _whole(text, MOST_STREAMS, "a number of streams")
 
 
 def _stream_list(text: str) -> tuple[int, ...]:

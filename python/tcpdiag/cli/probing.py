@@ -47,12 +47,13 @@ def run_probe(args: Namespace, budget: Budget, recording: Output | None) -> Prob
         Capture(Filters(pids=(os.getpid(),)), _INTERVAL_MS, args.source) as capture,
         ExitStack() as stack,
     ):
-        teller = _Teller(progress.plan(wishes, args.port, args.budget))
+        teller = _Teller(progress.plan(wishes, args.port))
         teller.record(stack, recording, capture.header)
         driver = Driver(capture, client, wishes, budget, stop.requested, teller)
         trace = driver.run(args.expect)
-    teller.say("")
-    return conclude(trace, args.expect)
+    probe = conclude(trace, args.expect)
+    teller.say(progress.totals(probe.runs), "")
+    return probe
 
 
 def _wishes(args: Namespace) -> Wishes:
@@ -64,6 +65,7 @@ def _wishes(args: Namespace) -> Wishes:
         streams=args.streams,
         seconds=args.seconds,
         cap_bps=args.max_rate,
+        budget_s=args.budget,
         grid_streams=args.grid_streams,
         grid_windows=args.grid_windows,
     )
@@ -100,12 +102,12 @@ class _Teller:
         with suppress(OSError):
             print(*map(plain, lines), sep="\n", file=sys.stderr, flush=True)
 
-    def starts(self, step: Step, wishes: Wishes) -> None:
+    def starts(self, step: Step, runs: Runs, wishes: Wishes) -> None:
         lines, self._plan = self._plan, []
         if step.question != self._question:
             self._question = step.question
             lines.append(f"{step.trial.test}: {step.question}")
-        self.say(*lines, f"  {progress.starting(step.trial, wishes)}")
+        self.say(*lines, f"  {progress.starting(step.trial, runs, wishes)}")
 
     def ended(self, runs: Runs) -> None:
         self.say(f"    {progress.ended(runs)}")

@@ -34,5 +34,10 @@ class Trial:
     @property
     def limit_bps(self) -> float | None:
         """The most payload that it may send."""
-        allowed_bps = self.cap_bps and _PAYLOAD_SHARE * self.cap_bps
-        return min(filter(None, (self.pace_bps, allowed_bps)), default=None)
+        limits_bps = (self.pace_bps, self.cap_bps and allowed_bps(self.cap_bps))
+        return min(filter(None, limits_bps), default=None)
+
+
+def allowed_bps(cap_bps: float) -> float:
+    """The payload that fits under a cap."""
+    return _PAYLOAD_SHARE * cap_bps

@@ -18,6 +18,7 @@ from tcpdiag.probe import iperf3
 from tcpdiag.probe.attempt import Attempt, Client, Runner
 from tcpdiag.probe.budget import Budget
 from tcpdiag.probe.iperf3 import Trouble
+from tcpdiag.probe.judging import judge
 from tcpdiag.probe.planning import Step, next_step
 from tcpdiag.probe.run import Run
 from tcpdiag.probe.runs import Runs, runs_in
@@ -38,7 +39,7 @@ _MOST_BREAKS = 2
 
 
 class Listener(Protocol):
-    def starts(self, step: Step, wishes: Wishes) -> None: ...
+    def starts(self, step: Step, runs: Runs, wishes: Wishes) -> None: ...
 
     def ended(self, runs: Runs) -> None: ...
 
@@ -76,7 +77,7 @@ class Driver:
         self._budget.allow_a_first_run()
         try:
             breaks = 0
-            while step := next_step(self._runs, self._wishes):
+            while step := next_step(self._runs, self._wishes, judge(self._runs).standing):
                 if attempt := self._take(self._within_budget(step)):
                     run = self._keep(attempt, expect_bps)
                     is_broken = run.trial.outcome == "broken" and not run.is_finished
@@ -117,8 +118,8 @@ class Driver:
     def _take(self, step: Step) -> Attempt | None:
         """An attempt that counts as a run, or None once the wishes have changed."""
         trial, began_s, told = step.trial, time.monotonic(), False
-        self._listener.starts(step, self._wishes)
-        mss_bytes = self._runs.baseline.mss_bytes if self._runs.baseline else None
+        self._listener.starts(step, self._runs, self._wishes)
+        mss_bytes = self._runs.plain.mss_bytes if self._runs.plain and not trial.route else None
         trouble: Trouble | None = None
         while True:
             attempt = self._runner.attempt(trial, self._wishes.routes[trial.route], mss_bytes)

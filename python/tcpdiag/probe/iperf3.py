@@ -3,10 +3,8 @@
 import json
 from enum import Enum, auto
 
-from tcpdiag.model.columns import USUAL_MSS_BYTES
 from tcpdiag.model.trial import Trial
-from tcpdiag.probe.tests.sizes import header_bytes
-from tcpdiag.probe.wishes import Route
+from tcpdiag.probe.wishes import Route, header_bytes
 
 CONNECT_TIMEOUT_S = 5
 # Writes run a little ahead of the kernel's pace, so that it always has data to space out.
@@ -54,7 +52,7 @@ def arguments(trial: Trial, route: Route, port: int, mss_bytes: float | None) ->
         "--set-mss": trial.packet_bytes and trial.packet_bytes - header_bytes(route.is_ipv6),
     }
     if trial.limit_bps:
-        options |= _pacing(trial.limit_bps / trial.streams, trial, mss_bytes or USUAL_MSS_BYTES)
+        options |= _pacing(trial.limit_bps / trial.streams, trial, mss_bytes or route.mss_bytes)
     words = [f"{name}={value}" for name, value in options.items() if value is not None]
     return ["--json", *words, *(["--reverse"] if trial.reverse else [])]
 

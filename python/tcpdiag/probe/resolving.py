@@ -2,13 +2,17 @@
 
 import socket
 from collections.abc import Sequence
+from dataclasses import replace
 from ipaddress import ip_address
 
 from tcpdiag.model.errors import InputError
-from tcpdiag.probe.wishes import Route
+from tcpdiag.probe.wishes import Route, header_bytes
 
 # Each costs a run, and eight all miss one leg of two less than once in two hundred times.
 MOST_ROUTES = 8
+# Python's socket module names neither.
+_IP_MTU, _IPV6_MTU = (socket.IPPROTO_IP, 14), (socket.IPPROTO_IPV6, 24)
+_JUMBO_BYTES = 9000
 
 
 def routes_to(
@@ -25,10 +29,14 @@ def routes_to(
     ]
     if not pairs:
         raise InputError("--bind and HOST are of different families; give both as IPv4 or IPv6")
-    obstacles = {route: _obstacle(route, port) for route in pairs}
-    if all(obstacles.values()):
-        raise InputError(obstacles[pairs[0]])
-    usable = [route for route in pairs if not obstacles[route]]
+    usable, obstacles = [], []
+    for route in pairs:
+        try:
+            usable.append(_looked_up(route, port))
+        except InputError as obstacle:
+            obstacles.append(obstacle)
+    if not usable:
+        raise obstacles[0]
     other_family = [route for route in usable if route.is_ipv6 != usable[0].is_ipv6]
     return (*[route for route in usable if route not in other_family][:MOST_ROUTES], *other_family)
 
@@ -49,7 +57,7 @@ def _addresses(host: str, port: int, family: int) -> list[str]:
     return [str(getattr(ip_address(each), "ipv4_mapped", None) or each) for each in numeric]
 
 
-def _obstacle(route: Route, port: int) -> str | None:
+def _looked_up(route: Route, port: int) -> Route:
     """Connecting a UDP socket only looks up the route."""
     try:
         family, _, _, _, server = socket.getaddrinfo(route.server, port)[0]
@@ -58,8 +66,13 @@ def _obstacle(route: Route, port: int) -> str | None:
                 try:
                     outlet.bind(socket.getaddrinfo(route.source, 0)[0][4])
                 except OSError:
-                    return f"{route.source} is no address of this host; see `ip address`"
+                    raise InputError(
+                        f"{route.source} is no address of this host; see `ip address`"
+                    ) from None
             outlet.connect(server)
+            mtu = outlet.getsockopt(*(_IPV6_MTU if route.is_ipv6 else _IP_MTU))
     except OSError as error:
-        return f"cannot reach {route.server}: {error.strerror}; check the address and `ip route`"
-    return None
+        raise InputError(
+            f"cannot reach {route.server}: {error.strerror}; check the address and `ip route`"
+        ) from None
+    return replace(route, mss_bytes=min(mtu, _JUMBO_BYTES) - header_bytes(route.is_ipv6, True))

@@ -1,12 +1,9 @@
 """What a test, and a whole probe, conclude."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from tcpdiag.model.report import Evidence, Finding, Report
-from tcpdiag.model.trial import Trial
 from tcpdiag.probe.runs import Runs
-from tcpdiag.probe.wishes import Wishes
 
 
 @dataclass(frozen=True)
@@ -18,23 +15,26 @@ class Result:
 
 
 @dataclass(frozen=True)
-class Question:
-    """What a verdict leaves open, and the run that would answer it."""
+class Standing:
+    """All that planning is told of the verdict so far."""
 
-    text: str
-    test: str
-    next_trial: Callable[[Runs, Wishes], Trial | None]
+    cause: str
+    open_causes: frozenset[str]  # yet to be shown or ruled out; none once it is settled
 
 
 @dataclass(frozen=True)
 class Judgement:
     findings: list[Finding]  # at least one, the most important first
-    question: Question | None = None
+    open_causes: frozenset[str] = frozenset()
     is_harmless: bool = False  # the findings are flaws that cost the transfer nothing
 
     @property
     def cause(self) -> str:
         return self.findings[0].cause
+
+    @property
+    def standing(self) -> Standing:
+        return Standing(self.cause, self.open_causes)
 
 
 @dataclass(frozen=True, eq=False)

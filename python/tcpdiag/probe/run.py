@@ -1,5 +1,6 @@
 """One run of a probe, and what it measured."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -20,6 +21,8 @@ OPENING_S, OPENING_RTTS = 0.4, 10
 # Timers run late, so a paced run stays a little under its pace.
 _AT_LIMIT = 0.85
 _BURST_QUANTILE = 0.75
+# A competitor's sawtooth is near its top only briefly.
+_TOP = 0.9
 # A live stream delivers something in this last part of a run.
 _LAST_SHARE = 0.25
 _WINDOW_LIMITS = ("receive-window", "send-buffer", "slow-receiver")
@@ -80,7 +83,7 @@ class Run:
 
     @cached_property
     def rate_bps(self) -> float:
-        return self._rate_bps(self._middle_s, self._end_s)
+        return _rate_bps(self._all, self._middle_s, self._end_s)
 
     @cached_property
     def burst_bps(self) -> float:
@@ -94,6 +97,24 @@ class Run:
         return limit_bps is not None and self.rate_bps >= _AT_LIMIT * limit_bps
 
     @property
+    def is_at_cap(self) -> bool:
+        """The user's limit, rather than a test's own pace."""
+        return self.is_at_limit and self.trial.limit_bps != self.trial.pace_bps
+
+    @property
+    def share_at_pace(self) -> float:
+        """Of its streams."""
+        each_bps = _AT_LIMIT * (self.trial.limit_bps or math.inf) / self.trial.streams
+        span_s = (self._middle_s, self._end_s)
+        return float(np.mean([_rate_bps([view], *span_s) >= each_bps for view in self._all]))
+
+    @property
+    def sent_bytes(self) -> int:
+        """Payload, with what was sent again."""
+        tally = self.whole_tally
+        return round(self.transfer.bytes + (tally.lost + tally.needless) * self.mss_bytes)
+
+    @property
     def is_stalled(self) -> bool:
         """Full segments were sent, and not one a stream arrived."""
         sent = any(known(view.highest("flight_bytes")) >= self.mss_bytes for view in self._all)
@@ -105,7 +126,9 @@ class Run:
         if self.trial.outcome != "finished":
             return self.trial.outcome == "broken" and not self.is_stalled
         planned_end_s = self.transfer.start_s + self.trial.seconds
-        last_bps = self._rate_bps(planned_end_s - _LAST_SHARE * self.trial.seconds, planned_end_s)
+        last_bps = _rate_bps(
+            self._all, planned_end_s - _LAST_SHARE * self.trial.seconds, planned_end_s
+        )
         return not last_bps and self.finding("connection-cut") is not None
 
     @cached_property
@@ -130,6 +153,12 @@ class Run:
     def whole_tally(self) -> Tally:
         return Tally.sum(map(Tally.of, self._all))
 
+    @cached_property
+    def is_timing_out(self) -> bool:
+        """Every stream's losses mostly end so. Its RTTs then time those waits, and no queue."""
+        tallies = map(Tally.of, self._all)
+        return all(each.timeouts >= max(each.recoveries / 2, 1) for each in tallies)
+
     @property
     def sees_loss(self) -> bool:
         """A receiver's socket statistics don't count what went missing."""
@@ -149,6 +178,14 @@ class Run:
     def low_rtts_s(self) -> Floats:
         """The luckiest packet's in each step. Bursts and delayed ACKs don't raise it."""
         return Timeline.over(self._all, self._opened_s, self._end_s, self.floor_s / 2).rtt_low_s
+
+    @property
+    def top_rtt_s(self) -> float:
+        return quantile(self.low_rtts_s, _TOP)
+
+    @property
+    def swing_s(self) -> float:
+        return self.top_rtt_s - quantile(self.low_rtts_s, 0)
 
     def queue_at_s(self, port: int) -> float:
         """What one stream's packets typically waited, over its own floor."""
@@ -183,7 +220,8 @@ class Run:
         opening_s = np.fmax(OPENING_S, OPENING_RTTS * self.floor_s)
         return min(self.transfer.start_s + float(opening_s), self._middle_s)
 
-    def _rate_bps(self, from_s: float, to_s: float) -> float:
-        if not to_s > from_s:
-            return 0
-        return float(np.nan_to_num(Timeline(self._all, np.array([from_s, to_s])).rate_bps[0]))
+
+def _rate_bps(views: list[Series], from_s: float, to_s: float) -> float:
+    if not to_s > from_s:
+        return 0
+    return float(np.nan_to_num(Timeline(views, np.array([from_s, to_s])).rate_bps[0]))

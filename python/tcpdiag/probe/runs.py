@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
+
 from tcpdiag.diagnosis import diagnose
 from tcpdiag.diagnosis.evidence.numbers import or_else, quantile
 from tcpdiag.model.trace import Flow, Trace
@@ -18,6 +20,14 @@ from tcpdiag.probe.tally import Tally
 _NOISE_SHARE_OF_RTT, _NOISE_LEAST_S = 0.12, 0.001
 # Streams that back off together drain a queue for a while, so its better part stands for it.
 _QUEUE_QUANTILE = 0.75
+# A busy host's own scheduling can hold every packet of a step for a millisecond or so.
+_LEAST_FOREIGN_QUEUE_S = 0.002
+# A write is a pair of packets. With its headers, and a little to spare:
+_PAIRS = 1.25
+# Of the most that any run got.
+_LIGHT = 0.6
+# Of a pace. Half a second of a slow run holds few writes, so its rate reads coarsely.
+_SHORT = 0.8
 _INITIAL_SEGMENTS = 10
 # Beside slow start: repairing its overshoot, and a steady part to measure.
 _SETTLING_RTTS = 12
@@ -83,22 +93,40 @@ class Runs:
         return max(reversed(self.of("baseline")), key=lambda run: run.trial.seconds, default=None)
 
     @cached_property
+    def plain(self) -> Run | None:
+        """The baseline, or until there is one, the nearest to it."""
+        return self.baseline or next(reversed(self.of("climb")), None)
+
+    @property
+    def stalled(self) -> Run | None:
+        return self.plain if self.plain and self.plain.is_stalled else None
+
+    @cached_property
     def flood(self) -> Run | None:
-        """Many streams, flat out."""
+        """The hardest push with more streams."""
         return next(reversed(self.of("streams")), None)
 
     @cached_property
     def outward(self) -> list[Run]:
-        """The finished runs along the path under test, in its usual class."""
+        """The finished runs along the path under test, in its usual class.
+
+        Not the climb, since a token bucket can pass all of so short a step.
+        """
         return [
             run
             for run in self.all
-            if run.is_finished and not (run.trial.reverse or run.trial.route or run.trial.dscp)
+            if run.is_finished
+            and run.trial.test != "climb"
+            and not (run.trial.reverse or run.trial.route or run.trial.dscp)
         ]
 
     @cached_property
     def best_bps(self) -> float:
         return max((run.rate_bps for run in self.outward), default=0)
+
+    @property
+    def sent_bytes(self) -> int:
+        return sum(run.sent_bytes for run in self.all)
 
     @cached_property
     def quiet(self) -> Tally:
@@ -124,7 +152,53 @@ class Runs:
         return quantile(run.low_rtts_s, _QUEUE_QUANTILE) - self._floor_of_s(run)
 
     def is_queued(self, run: Run) -> bool:
-        return self.queue_s(run) > self.noise_s
+        return self.queue_s(run) > self.noise_s and not run.is_timing_out
+
+    def fell_short(self, run: Run) -> bool:
+        """Of its pace, though it had the time to get there."""
+        pace_bps = run.trial.limit_bps or 0
+        had_time = run.trial.seconds >= self.seconds_to_reach(pace_bps / run.trial.streams)
+        return had_time and run.rate_bps < _SHORT * pace_bps
+
+    @cached_property
+    def most_bps(self) -> float:
+        """If only for a step of the climb."""
+        return max([self.best_bps, *(run.rate_bps for run in self.of("climb"))])
+
+    @cached_property
+    def foreign_noise_s(self) -> float:
+        """The floor is of small packets. On a slow link, a pair of full ones takes longer."""
+        pair_s = 2 * 8 * self.plain.mss_bytes / self.most_bps if self.plain and self.most_bps else 0
+        return max(self.noise_s, _LEAST_FOREIGN_QUEUE_S, _PAIRS * pair_s)
+
+    @cached_property
+    def light(self) -> list[Run]:
+        """Runs that can't have built a queue: another got far more, or they drained one."""
+        return self.of("ports") + [
+            run
+            for run in self.of("climb")
+            if (run.trial.limit_bps or math.inf) <= _LIGHT * self.most_bps or self._drained(run)
+            if not run.is_timing_out
+        ]
+
+    def _drained(self, run: Run) -> bool:
+        """A queue of its own can't shrink while a run loses nothing and keeps its pace."""
+        rtts_s = run.low_rtts_s[np.isfinite(run.low_rtts_s)]
+        fall_s = np.max(np.maximum.accumulate(rtts_s) - rtts_s, initial=0)
+        return run.is_at_limit and not run.whole_tally.lost and fall_s > self.foreign_noise_s
+
+    @cached_property
+    def shared(self) -> Run | None:
+        """The light run that met the longest queue of others: one that comes and goes."""
+        noise_s = self.foreign_noise_s
+        met = [
+            run
+            for run in self.light
+            if run.top_rtt_s - self.floor_s > noise_s
+            and run.swing_s > noise_s / 4
+            and not run.finding("route-change")
+        ]
+        return max(met, key=lambda run: run.top_rtt_s, default=None)
 
     def added_rtt_s(self, run: Run) -> float:
         """A receiver can't time its RTT well enough."""
@@ -146,9 +220,14 @@ class Runs:
     @property
     def settling_s(self) -> int:
         """Long enough that slow start is over by the middle of a run."""
-        if not self.baseline:
-            return _SHORTEST_S
-        windows = self.bdp_bytes / self.baseline.mss_bytes / _INITIAL_SEGMENTS
+        rate_bps = max(self.best_bps, self.plain.rate_bps) if self.plain else 0
+        return max(self.seconds_to_reach(rate_bps), _SHORTEST_S)
+
+    def seconds_to_reach(self, stream_bps: float) -> int:
+        """The shortest run whose second half shows whether a stream keeps that rate."""
+        if not self.plain:
+            return 1
+        rtt_s = or_else(self.floor_s, 0)
+        windows = stream_bps / 8 * rtt_s / self.plain.mss_bytes / _INITIAL_SEGMENTS
         round_trips = 2 * math.log2(max(windows, 1)) + _SETTLING_RTTS
-        seconds = math.ceil(round_trips * or_else(self.floor_s, 0))
-        return min(max(seconds, _SHORTEST_S), _LONGEST_S)
+        return min(max(math.ceil(round_trips * rtt_s), 1), _LONGEST_S)

@@ -2,14 +2,24 @@
 
 from dataclasses import dataclass
 
+from tcpdiag.model.columns import USUAL_MSS_BYTES
+
+USUAL_BUDGET_S = 120.0
 # With sixteen streams, a bad leg of four goes unused one time in a hundred.
 MANY_STREAMS = 16
+MOST_STREAMS = 128  # iperf3's limit
+
+
+def header_bytes(is_ipv6: bool, timestamps: bool = False) -> int:
+    """Of IP and TCP."""
+    return (60 if is_ipv6 else 40) + 12 * timestamps
 
 
 @dataclass(frozen=True)
 class Route:
     server: str  # an address
     source: str | None = None
+    mss_bytes: float = USUAL_MSS_BYTES  # by this host's MTU for it
 
     @property
     def is_ipv6(self) -> bool:
@@ -24,6 +34,7 @@ class Wishes:
     streams: int = 1  # of the transfer in question
     seconds: int | None = None  # of each run; by default it follows the RTT
     cap_bps: float | None = None
+    budget_s: float = USUAL_BUDGET_S
     grid_streams: tuple[int, ...] = ()
     grid_windows: tuple[int, ...] = ()
     dead_routes: frozenset[int] = frozenset()  # on which no server answered

@@ -1,5 +1,7 @@
 """Runs that move nothing, or die."""
 
+from tcpdiag.diagnosis.advice import commands
+from tcpdiag.diagnosis.evidence.parties import sysctl_of
 from tcpdiag.diagnosis.verdict import facts
 from tcpdiag.probe.judging import questions
 from tcpdiag.probe.judging.findings import adopted, finding, open_verdict, unsure
@@ -13,14 +15,16 @@ def judge(runs: Runs) -> Judgement | None:
 
 
 def _black_hole(runs: Runs) -> Judgement | None:
-    baseline = runs.baseline
-    if not baseline or not baseline.is_stalled:
+    if not (baseline := runs.stalled):
         return None
     passed, vanished = sizes.bounds(runs)
-    question = questions.SIZES if sizes.untried(runs) else None
+    question = questions.SIZES if sizes.untried(runs) else questions.SETTLED
     if passed is None or vanished is None or passed >= vanished:
         summary = f"Connections open, but no packet of {vanished} B arrives."
         return open_verdict(summary, ["mtu-blackhole", "connection-cut"], question)
+    setting = "net.ipv4.tcp_mtu_probing"
+    present = sysctl_of(baseline.transfer.data_streams[0].flow, setting)
+    command = commands.raise_sysctl(setting, 1, present)
     found = finding(
         "mtu-blackhole",
         "high",
@@ -29,7 +33,7 @@ def _black_hole(runs: Runs) -> Judgement | None:
         evidence=facts(("passing_bytes", passed, "B"), ("vanishing_bytes", vanished, "B")),
         fix=[
             f"Find the link with an MTU of about {passed}, or the filter that blocks ICMP.",
-            f"Until then, on {baseline.client}: `sysctl -w net.ipv4.tcp_mtu_probing=1`",
+            *([f"Until then, on {baseline.client}: `{command}`"] if command else []),
         ],
     )
     return Judgement([found], question)
@@ -37,7 +41,7 @@ def _black_hole(runs: Runs) -> Judgement | None:
 
 def _cut(runs: Runs) -> Judgement | None:
     """A server that dies looks like a cut, but does not come back to die again."""
-    watched = [run for run in runs if run.trial.test == "baseline"]
+    watched = [run for run in runs if run.trial.test in ("climb", "baseline")]
     cuts = [found for run in watched if run.is_cut and (found := run.finding("connection-cut"))]
     if len(cuts) > 1:
         again = "The server took a second connection, which died too."

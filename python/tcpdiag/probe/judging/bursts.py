@@ -3,7 +3,7 @@
 from tcpdiag.diagnosis.verdict import facts, sure_if
 from tcpdiag.model.units import format_rate, format_share
 from tcpdiag.probe.judging import questions
-from tcpdiag.probe.judging.findings import finding, got, open_verdict, pacing_command
+from tcpdiag.probe.judging.findings import MORE, finding, got, open_verdict, pacing_fix
 from tcpdiag.probe.result import Judgement
 from tcpdiag.probe.run import Run
 from tcpdiag.probe.runs import Runs
@@ -22,22 +22,26 @@ def judge(runs: Runs, baseline: Run, flood: Run) -> Judgement:
         "queue builds."
     )
     if lost.local_drops >= lost.lost / 2:
-        return open_verdict(f"{summary} This host drops them.", ["local-drops"], None)
+        return open_verdict(f"{summary} This host drops them.", ["local-drops"])
     steps = ramp.smoothed(runs)
+    # A token bucket can pass a step of the climb, but not the longer runs too.
+    borne_out = [
+        run for run in runs.of("climb") if run.is_at_limit and run.rate_bps < MORE * runs.best_bps
+    ]
     better = [
         run
-        for run in (*steps, *ramp.lone(runs))
+        for run in (*steps, *ramp.lone(runs), *borne_out)
         if run.rate_bps >= _CLEARLY_MORE * baseline.rate_bps and _loses_less(runs, run, baseline)
     ]
     best = max(better, key=lambda run: (ramp.is_clean(run), run.rate_bps), default=None)
     if best is None:
-        question = questions.SMOOTH if len(steps) < ramp.MOST_SMOOTHED else None
+        question = questions.SMOOTH if len(steps) < ramp.MOST_SMOOTHED else questions.SETTLED
         return open_verdict(summary, ["shallow-buffer", "path-loss", "policer"], question)
     # Paced, a stream gets more through a small token bucket too, but never more than many do.
     no_bucket = runs.is_queued(flood) or runs.best_bps >= _CLEARLY_MORE * flood.rate_bps
     if not no_bucket and any(run.finding("policer") for run in runs.outward):
         summary += f" Paced, it gets {format_rate(best.rate_bps)}."
-        return open_verdict(summary, ["policer", "shallow-buffer"], None)
+        return open_verdict(summary, ["policer", "shallow-buffer"])
     sees_drops = baseline.transfer.data_streams[0].flow.samples.has("local_drops")
     each_bps = (best.trial.limit_bps or 0) / baseline.trial.streams
     found = finding(
@@ -53,7 +57,7 @@ def judge(runs: Runs, baseline: Run, flood: Run) -> Judgement:
             ("paced_loss", best.tally.loss_share, "share"),
         ),
         fix=[
-            f"Pace the sender. {pacing_command(baseline, each_bps)}",
+            *pacing_fix("Pace the sender.", baseline, each_bps),
             "Look for output drops on the switches and firewalls where a fast link meets a slower "
             "one.",
         ],

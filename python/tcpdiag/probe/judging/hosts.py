@@ -18,16 +18,16 @@ def is_local(found: Finding) -> bool:
     return found.cause in CAUSES or (found.cause == "link-speed" and found.where != "path")
 
 
-def limits(runs: Runs, baseline: Run, flood: Run) -> list[Finding]:
+def limits(runs: Runs, baseline: Run, flood: Run | None) -> list[Finding]:
     if baseline.cause is None or not is_local(first := baseline.findings[0]):
         return []
-    fills = runs.is_queued(flood) and flood.cause in ("path-full", "link-speed")
-    if first.cause in _WINDOWS and fills and flood.rate_bps < MORE * baseline.rate_bps:
-        return []
-    sentence, expected_bps = f"{got(flood)}.", first.expected_bps
-    if fills and flood.rate_bps >= MORE * baseline.rate_bps:
-        sentence = f"{got(flood)}, and fill the path."
-        expected_bps = min(expected_bps or flood.rate_bps, flood.rate_bps)
+    sentence, expected_bps = f"{got(flood)}." if flood else "", first.expected_bps
+    if flood and runs.is_queued(flood) and flood.cause in ("path-full", "link-speed", "unknown"):
+        if flood.rate_bps >= MORE * baseline.rate_bps:
+            sentence = f"{got(flood)}, and fill the path."
+            expected_bps = min(expected_bps or flood.rate_bps, flood.rate_bps)
+        elif first.cause in _WINDOWS:
+            return []
     rest = [adopted(each) for each in baseline.findings[1:] if is_local(each)]
     return [of_the_test(runs, adopted(first, sentence, expected_bps=expected_bps)), *rest]
 
@@ -48,9 +48,11 @@ def of_the_test(runs: Runs, found: Finding) -> Finding:
     return replace(found, summary=summary, fix=fix)
 
 
-def is_the_whole_story(held: Finding, flood: Run) -> bool:
-    """Otherwise the path is tested too, since many streams may have met a fault behind it."""
-    troubles = [each for each in flood.findings if not is_local(each)]
+def is_the_whole_story(runs: Runs, held: Finding, baseline: Run) -> bool:
+    """Otherwise the path is tested too. A window that keeps a queue may be all that it can take."""
+    if not runs.flood and held.cause in _WINDOWS and runs.is_queued(baseline):
+        return False
+    troubles = [each for each in (runs.flood or baseline).findings if not is_local(each)]
     return held.confidence == "high" and all(each.cause == "path-full" for each in troubles)
 
 

@@ -2,25 +2,22 @@
 
 from dataclasses import replace
 
+from tcpdiag.diagnosis.advice import commands
 from tcpdiag.diagnosis.evidence import loss_model
 from tcpdiag.diagnosis.verdict import facts, sure_if
 from tcpdiag.model.report import Finding
 from tcpdiag.model.units import format_rate, format_seconds, format_share
 from tcpdiag.probe import legs
 from tcpdiag.probe.judging import questions
-from tcpdiag.probe.judging.findings import finding, got, open_verdict, unsure
+from tcpdiag.probe.judging.findings import each_got, finding, open_verdict, unsure
 from tcpdiag.probe.result import Judgement
 from tcpdiag.probe.run import Run
 from tcpdiag.probe.runs import Runs
-from tcpdiag.probe.tally import Tally, chance_of_at_most
+from tcpdiag.probe.tally import Tally
 from tcpdiag.probe.tests import ports, ramp
 
 # Fewer in all the sweeps together are no rate.
 _LEAST_LOSSES = 5
-# Chance gives so few of the expected losses less than once in a hundred times.
-_TOO_FEW_CHANCE = 0.01
-# Bursty loss varies more than chance, so a share within this factor is the same share.
-_SAME_SHARE = 3
 # The loss models are good to about this.
 _HOLDS_BACK = 0.9
 # Streams that fill a leg keep at least this much of the queue that a flood builds.
@@ -39,11 +36,11 @@ def judge(runs: Runs, baseline: Run, flood: Run) -> Judgement | None:
     lone = ramp.lone(runs)
     alone = Tally.sum(run.tally for run in lone)
     if _may_be_our_own(runs, flood):
-        if _is_too_few(alone.losses, ramp.swept_loss(runs) * alone.sent):
+        if ramp.is_spared_alone(runs):
             return None
         if alone.losses < ports.LEAST_LOSSES:
-            question = questions.ALONE if len(lone) < ramp.MOST_LONE else None
-            if question is None and not alone.losses:
+            question = questions.ALONE if len(lone) < ramp.MOST_LONE else questions.SETTLED
+            if not question and not alone.losses:
                 return None
             return open_verdict(summary, ["path-loss", "shallow-buffer", "bad-leg"], question)
     if ports.wants_repeat(runs):
@@ -80,10 +77,6 @@ def _may_be_our_own(runs: Runs, flood: Run) -> bool:
 def harmless(found: Finding) -> Judgement:
     summary = f"{found.summary} It does not hold this transfer back."
     return Judgement([unsure(replace(found, summary=summary, expected_bps=None))], is_harmless=True)
-
-
-def _is_too_few(seen: float, expected: float) -> bool:
-    return seen * _SAME_SHARE < expected and chance_of_at_most(seen, expected) < _TOO_FEW_CHANCE
 
 
 def _allowed_bps(runs: Runs, baseline: Run) -> float:
@@ -123,14 +116,12 @@ def _path_loss(runs: Runs, baseline: Run, flood: Run) -> Finding:
             f"Over {format_seconds(runs.floor_s)}, that much loss allows Cubic or Reno about "
             f"{format_rate(allowed_bps)}. "
         )
-    summary += f"{got(baseline)}, and {got(flood)}."
+    summary += f"{each_got(baseline, flood)}."
     is_plain = baseline.rate_bps < _HOLDS_BACK * runs.best_bps or quiet.loss_share > 1 - _HOLDS_BACK
     fix = [_CHECK_LINKS]
     if not _uses_bbr(baseline):
-        fix.append(
-            f"Until then, use more streams, or on {baseline.client}: `sysctl -w "
-            "net.ipv4.tcp_congestion_control=bbr`"
-        )
+        command = commands.choose_sysctl("net.ipv4.tcp_congestion_control", "bbr")
+        fix.append(f"Until then, use more streams, or on {baseline.client}: `{command}`")
     return finding(
         "path-loss",
         sure_if(is_even and is_plain),
@@ -140,7 +131,7 @@ def _path_loss(runs: Runs, baseline: Run, flood: Run) -> Finding:
             ("lost_segments", quiet.lost),
             ("loss_allows_bps", allowed_bps, "bit/s"),
             ("steady_bps", baseline.rate_bps, "bit/s"),
-            ("many_streams_bps", flood.rate_bps, "bit/s"),
+            ("many_streams_bps", None if flood is baseline else flood.rate_bps, "bit/s"),
         ),
         fix=fix,
         expected_bps=_capacity_bps(runs, quiet.loss_share),

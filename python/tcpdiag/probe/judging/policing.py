@@ -3,7 +3,7 @@
 from tcpdiag.diagnosis.verdict import facts, sure_if
 from tcpdiag.model.report import Finding
 from tcpdiag.model.units import format_bytes, format_rate, format_share
-from tcpdiag.probe.judging.findings import evidence_of, finding, open_verdict, pacing_command
+from tcpdiag.probe.judging.findings import evidence_of, finding, open_verdict, pacing_fix
 from tcpdiag.probe.result import Judgement
 from tcpdiag.probe.run import Run
 from tcpdiag.probe.runs import Runs
@@ -13,7 +13,7 @@ from tcpdiag.probe.tests import ramp
 _AT_BUCKET_RATE = (0.7, 1.25)
 _SAME_CEILING = 0.15
 # Senders that back off still lose this much to a hard ceiling with no queue to warn them.
-_HEAVY_LOSS = 0.01
+HEAVY_LOSS = 0.01
 # A link can't pass a train faster than its own rate. A bucket can, while it has tokens.
 FASTER_BURSTS = 1.5
 # Paced at this share of its rate, a sender never empties a bucket.
@@ -23,11 +23,11 @@ _PACING_SHARE = 0.95
 def judge(runs: Runs, baseline: Run, flood: Run, over: Run) -> Judgement | None:
     is_flat = (
         abs(over.rate_bps - flood.rate_bps) <= _SAME_CEILING * flood.rate_bps
-        and over.tally.loss_share >= _HEAVY_LOSS
+        and over.tally.loss_share >= HEAVY_LOSS
         and not runs.is_queued(over)
     )
     bursts_pass = any(run.burst_bps >= FASTER_BURSTS * over.rate_bps for run in (baseline, flood))
-    fits = [fit for run in (over, flood, baseline) if (fit := _fit(run, over))]
+    fits = [fit for run in dict.fromkeys((over, flood, baseline)) if (fit := _fit(run, over))]
     if fits or (is_flat and bursts_pass):
         is_sure = is_flat and len(fits) + bursts_pass > 1 and ramp.is_clean(runs.of("ports")[0])
         return Judgement([_policer(runs, baseline, over, next(iter(fits), None), is_sure)])
@@ -36,7 +36,7 @@ def judge(runs: Runs, baseline: Run, flood: Run, over: Run) -> Judgement | None:
             f"The path delivers {format_rate(over.rate_bps)} however much is sent, and drops the "
             "rest with no queue. How fast a burst passes would say why, and that needs BPF."
         )
-        return open_verdict(summary, ["policer", "shallow-buffer", "path-full"], None)
+        return open_verdict(summary, ["policer", "shallow-buffer", "path-full"])
     return None
 
 
@@ -92,6 +92,6 @@ def _policer(runs: Runs, baseline: Run, over: Run, fit: Finding | None, is_sure:
         fix=[
             "Ask the path's operators to raise the policer or the firewall's rate limit, or to "
             "shape in its place.",
-            f"Until then, pace just below it. {pacing_command(baseline, each_bps)}",
+            *pacing_fix("Until then, pace just below it.", baseline, each_bps),
         ],
     )

@@ -1,27 +1,25 @@
-"""What a verdict may leave open."""
+"""The causes that a verdict may leave open, and the command that would go on from there."""
 
 import shlex
 
-from tcpdiag.probe.result import Question
 from tcpdiag.probe.run import Run
 from tcpdiag.probe.runs import Runs
-from tcpdiag.probe.tests import baseline, ports, ramp, sizes, streams
 
 _USUAL_PORT = 5201
 _LONGER = 3
 # What the longest line of questions takes, in runs and in seconds.
 _MOST_RUNS, _AMPLE_S = 12, 300
 
-BASELINE = Question("What does the transfer get?", "baseline", baseline.next_trial)
-AGAIN = Question("Does it break again?", "baseline", baseline.again)
-LONGER = Question("Does it get there in time?", "baseline", baseline.longer)
-STREAMS = Question("Do many streams get more?", "streams", streams.next_trial)
-SIZES = Question("Do smaller packets pass?", "sizes", sizes.next_trial)
-PORTS = Question("Is anything lost or delayed at half the load?", "ports", ports.next_trial)
-PORTS_AGAIN = Question("Do the same ports lose again?", "ports", ports.next_trial)
-ALONE = Question("Does one gentle stream lose as much?", "ramp", ramp.alone)
-OVERLOAD = Question("Does sending more deliver more?", "ramp", ramp.overload)
-SMOOTH = Question("Does pacing end the loss?", "ramp", ramp.smooth)
+SETTLED: frozenset[str] = frozenset()
+AGAIN = frozenset({"connection-cut"})
+SIZES = frozenset({"mtu-blackhole"})
+LONGER = frozenset({"reordering", "slow-recovery"})
+STREAMS = frozenset({"path-full", "per-flow-limit"})
+PORTS_AGAIN = frozenset({"path-loss", "bad-leg"})
+PORTS = PORTS_AGAIN | {"cross-traffic", "reordering", "sack-broken"}
+ALONE = SMOOTH = frozenset({"shallow-buffer"})
+OVERLOAD = frozenset({"policer"})
+BASELINE = STREAMS | PORTS
 
 
 def command(run: Run) -> str:
@@ -39,14 +37,12 @@ def command(run: Run) -> str:
     return " ".join(words)
 
 
-def next_test(runs: Runs, question: Question | None) -> str:
+def next_test(runs: Runs, open_causes: frozenset[str]) -> str:
     """Never just what has been run: with no question left, longer runs see more."""
     words = [command(runs.all[0]) if runs.all else "tcpdiag probe"]
-    if question is None or question is LONGER:
+    if open_causes in (SETTLED, LONGER):
         seconds = _LONGER * max((run.trial.seconds for run in runs), default=runs.settling_s)
         words.append(f"--seconds {seconds} --budget {max(_MOST_RUNS * seconds, _AMPLE_S)}")
-    elif question.test in ("ports", "ramp", "sizes"):
-        words.append(
-            f"--budget {_AMPLE_S}" if runs.tried(question.test) else f"--test {question.test}"
-        )
+    else:
+        words.append(f"--budget {_AMPLE_S}")
     return " ".join(words)

@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 from tcpdiag.diagnosis.verdict import facts, sure_if
-from tcpdiag.model.units import format_seconds
+from tcpdiag.model.report import Finding
+from tcpdiag.model.units import format_rate, format_seconds
 from tcpdiag.probe.judging import bursts, hosts, policing, questions
-from tcpdiag.probe.judging.findings import adopted, finding, got, open_verdict, unsure
+from tcpdiag.probe.judging.findings import MORE, adopted, finding, got, open_verdict, so_far, unsure
 from tcpdiag.probe.result import Judgement
 from tcpdiag.probe.run import Run
 from tcpdiag.probe.runs import Runs
@@ -15,13 +16,24 @@ from tcpdiag.probe.tests import ports, ramp
 _FILLS = 0.72
 
 
-def judge(runs: Runs, baseline: Run, flood: Run) -> Judgement:
+def judge(runs: Runs, baseline: Run, flood: Run | None) -> Judgement:
     if baseline.is_at_limit:
         return _capped(runs, baseline)
+    if not flood:
+        return so_far(runs, questions.STREAMS)
     fitted = any(run.finding("policer") for run in (baseline, flood))
     dropped_early = flood.whole_tally.lost >= ports.LEAST_LOSSES and not runs.is_queued(flood)
-    if (fitted or dropped_early) and not flood.is_at_limit and not flood.tally.marked:
+    # Streams that fall behind their pace on light loss would do the same under a faster one.
+    if flood.trial.pace_bps and not flood.is_at_limit:
+        dropped_early &= flood.tally.loss_share >= policing.HEAVY_LOSS
+    if (fitted or dropped_early) and not flood.is_at_cap and not flood.tally.marked:
         if not (over := ramp.overloaded(runs)):
+            # Paced well above what they got, the streams were an overload already.
+            early = (
+                policing.judge(runs, baseline, baseline, flood) if runs.fell_short(flood) else None
+            )
+            if early and early.findings[0].confidence == "high":
+                return early
             summary = f"{got(flood)}, and lose packets with hardly any queue."
             suspects = ["policer", "shallow-buffer", "path-full"]
             return open_verdict(summary, suspects, questions.OVERLOAD)
@@ -35,6 +47,38 @@ def judge(runs: Runs, baseline: Run, flood: Run) -> Judgement:
     if baseline.whole_tally.lost > 0 and not runs.is_queued(baseline):
         return bursts.judge(runs, baseline, flood)
     return _lagging(runs, baseline, flood)
+
+
+def limit_for_each(runs: Runs, baseline: Run) -> Finding | None:
+    """The transfer queues at a ceiling, yet more streams pass it with no queue at all."""
+    flood = next(iter(runs.of("streams")), None)
+    if not flood or runs.shared or runs.is_queued(flood) or not ramp.is_clean(flood):
+        return None
+    is_at_ceiling = runs.is_queued(baseline) and baseline.cause in ("path-full", "link-speed")
+    if not is_at_ceiling or baseline.rate_bps >= _FILLS * flood.rate_bps:
+        return None
+    each_bps = baseline.rate_bps / baseline.trial.streams
+    is_flat = any(
+        runs.fell_short(step) and abs(step.rate_bps / baseline.rate_bps - 1) < MORE - 1
+        for step in runs.of("climb")
+    )
+    return Finding(
+        "per-flow-limit",
+        "Each connection has a limit of its own",
+        sure_if(is_flat),
+        "path",
+        0,
+        0,
+        f"{got(baseline)} behind a queue, yet {got(flood)} with none. So the limit of "
+        f"{format_rate(each_bps)} is on each connection. The whole path was not filled.",
+        evidence=facts(
+            ("stream_bps", each_bps, "bit/s"), ("many_streams_bps", flood.rate_bps, "bit/s")
+        ),
+        fix=[
+            f"Use one stream for each {format_rate(each_bps)} that you need.",
+            "Look for a firewall's limit on a session, a cloud's on a flow, or a bond's member.",
+        ],
+    )
 
 
 def _capped(runs: Runs, baseline: Run) -> Judgement:
@@ -62,7 +106,7 @@ def _full(runs: Runs, baseline: Run, flood: Run) -> Judgement:
         return Judgement([unsure(hosts.of_the_test(runs, held))])
     if seen is None and not is_queued:
         summary = f"{got(baseline)} and {got(flood)}, with no queue or fault on the path."
-        return open_verdict(summary, ["path-full", "slow-sender", "slow-receiver"], None)
+        return open_verdict(summary, ["path-full", "slow-sender", "slow-receiver"])
     summary = f"{got(baseline)}, and {got(flood)}"
     if is_queued:
         queue_s = max(runs.queue_s(flood), runs.queue_s(baseline))
@@ -72,17 +116,23 @@ def _full(runs: Runs, baseline: Run, flood: Run) -> Judgement:
         f". At half that load, {len(runs.of('ports')[0].tallies)} source ports lose "
         f"{swept.lost:.0f} of {swept.sent:,.0f} packets."
     )
-    has_more_room = flood.burst_bps >= policing.FASTER_BURSTS * runs.best_bps
-    if has_more_room:
+    full_bps = [run.rate_bps for run in (*runs.of("climb"), baseline, flood) if runs.is_queued(run)]
+    gives_way = bool(full_bps) and flood.rate_bps >= MORE * min(full_bps)
+    bursts_pass = any(
+        run.burst_bps >= policing.FASTER_BURSTS * runs.best_bps for run in (baseline, flood)
+    ) or any(step.finding("cross-traffic") for step in runs.of("climb"))
+    if gives_way:
+        summary += " Pushed harder, the full path gave more, as when others' traffic gives way."
+    elif bursts_pass:
         summary += (
             " Bursts pass faster, so the limit may be a shaper, or what steady traffic of others "
             "leaves."
         )
-    agreed = baseline.cause == flood.cause == "path-full"
+    agreed = baseline.cause == "path-full" and flood.cause in ("path-full", "unknown")
     sure = agreed and any(run.findings[0].confidence == "high" for run in (baseline, flood))
     found = finding(
         "path-full",
-        sure_if(sure and is_queued and not has_more_room),
+        sure_if(sure and is_queued and not (gives_way or bursts_pass)),
         summary,
         evidence=facts(
             ("steady_bps", baseline.rate_bps, "bit/s"),
@@ -104,6 +154,6 @@ def _lagging(runs: Runs, baseline: Run, flood: Run) -> Judgement:
     suspects = ["path-full", "short-flows", "slow-sender"]
     if runs.is_queued(baseline):
         summary += " Each connection may have a leg or a limit of its own, or share with others."
-        suspects = ["cross-traffic", "path-full"]
-    question = questions.LONGER if len(runs.of("baseline")) == 1 else None
+        suspects = ["cross-traffic", "per-flow-limit", "path-full"]
+    question = questions.LONGER if len(runs.of("baseline")) == 1 else questions.SETTLED
     return open_verdict(summary, suspects, question)

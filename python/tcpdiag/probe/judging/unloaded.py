@@ -5,16 +5,12 @@ from tcpdiag.diagnosis.verdict import facts, sure_if
 from tcpdiag.model.report import Finding
 from tcpdiag.model.units import counted, format_rate, format_seconds, format_share
 from tcpdiag.probe.judging import losses, questions
-from tcpdiag.probe.judging.findings import adopted, finding, got, open_verdict
+from tcpdiag.probe.judging.findings import adopted, each_got, finding, got, open_verdict
 from tcpdiag.probe.result import Judgement
 from tcpdiag.probe.run import Run
 from tcpdiag.probe.runs import Runs
 from tcpdiag.probe.tests import ports
 
-# A busy host's own scheduling can hold every packet of a step for a millisecond or so.
-_LEAST_FOREIGN_QUEUE_S = 0.002
-# A competitor's sawtooth is near its top only briefly.
-_TOP = 0.9
 # Alone on a full link, one stream gets what many do. Among others it gets a share for each.
 _A_LARGER_SHARE = 1.3
 _LEAST_EVENTS, _SURE_EVENTS = 5, 15
@@ -26,8 +22,6 @@ _NEARLY_ALL = 0.9
 
 def judge(runs: Runs, baseline: Run, flood: Run) -> Judgement | None:
     """None if the path is clean."""
-    if shared := _cross_traffic(runs, baseline, flood):
-        return Judgement([shared])
     if broken := _sack(runs, baseline, flood):
         return Judgement([broken])
     late, lost = _reordering(runs, baseline), losses.judge(runs, baseline, flood)
@@ -43,49 +37,31 @@ def _stray(runs: Runs) -> Judgement | None:
     return open_verdict(summary, ["path-full", "path-loss", "bad-leg"], questions.PORTS_AGAIN)
 
 
-def shared_sweep(runs: Runs) -> Run | None:
-    """A queue that comes and goes while we send at a steady half of what we can is not ours."""
-    sweep = max(runs.of("ports"), key=_top_rtt_s)
-    noise_s = _noise_s(runs)
-    is_shared = _top_rtt_s(sweep) - runs.floor_s > noise_s and _swing_s(sweep) > noise_s / 4
-    return sweep if is_shared and not sweep.finding("route-change") else None
-
-
-def _noise_s(runs: Runs) -> float:
-    return max(runs.noise_s, _LEAST_FOREIGN_QUEUE_S)
-
-
-def _top_rtt_s(run: Run) -> float:
-    return quantile(run.low_rtts_s, _TOP)
-
-
-def _swing_s(run: Run) -> float:
-    return _top_rtt_s(run) - quantile(run.low_rtts_s, 0)
-
-
-def _cross_traffic(runs: Runs, baseline: Run, flood: Run) -> Finding | None:
-    if not (sweep := shared_sweep(runs)):
+def cross_traffic(runs: Runs, baseline: Run) -> Finding | None:
+    """Others' packets queue on the path, and the transfer has to compete with them."""
+    if not (light := runs.shared) or baseline.is_at_limit:
         return None
-    top_s, noise_s = _top_rtt_s(sweep), _noise_s(runs)
-    queue_s = top_s - runs.floor_s
-    competes = (
-        flood.rate_bps >= _A_LARGER_SHARE * baseline.rate_bps
-        and _top_rtt_s(baseline) - runs.floor_s > noise_s
+    flood, noise_s = runs.flood, runs.foreign_noise_s
+    queue_s = light.top_rtt_s - runs.floor_s
+    # A queue that never empties means a link that is full without us, so no more need be sent.
+    is_standing = any(quantile(run.low_rtts_s, 0) - runs.floor_s > noise_s for run in runs.light)
+    competes = baseline.top_rtt_s - runs.floor_s > noise_s and (
+        flood.rate_bps >= _A_LARGER_SHARE * baseline.rate_bps if flood else is_standing
     )
-    squeezed = any(run.finding("cross-traffic") for run in (baseline, flood))
+    squeezed = any(run.finding("cross-traffic") for run in (baseline, flood) if run)
     if not (competes or squeezed):
         return None
     return finding(
         "cross-traffic",
-        sure_if(competes and queue_s > 2 * noise_s and _swing_s(sweep) > noise_s),
-        f"While the probe sends a steady {format_rate(sweep.rate_bps)}, half of what it can, a "
-        f"queue lifts the RTT from {format_seconds(runs.floor_s)} to {format_seconds(top_s)}. "
-        f"Those are someone else's packets. {got(baseline)}, and {got(flood)}.",
+        sure_if(competes and queue_s > 2 * noise_s and light.swing_s > noise_s),
+        f"While the probe sends only a steady {format_rate(light.rate_bps)}, a queue lifts the RTT "
+        f"from {format_seconds(runs.floor_s)} to {format_seconds(light.top_rtt_s)}. Those are "
+        f"someone else's packets. Beside them, {each_got(baseline, flood)}.",
         evidence=facts(
             ("steady_bps", baseline.rate_bps, "bit/s"),
-            ("many_streams_bps", flood.rate_bps, "bit/s"),
+            ("many_streams_bps", flood.rate_bps if flood else None, "bit/s"),
             ("foreign_queue_ms", queue_s * 1000, "ms"),
-            ("loss_at_half_load", sweep.tally.loss_share, "share"),
+            ("loss_at_half_load", light.tally.loss_share, "share"),
         ),
         fix=[
             "Transfer at a quieter time, use more streams for a larger share, or ask who else uses "

@@ -8,6 +8,7 @@ from tcpdiag.probe.runs import Runs
 from tcpdiag.probe.tests import (
     addresses,
     baseline,
+    climb,
     directions,
     dscp,
     families,
@@ -31,6 +32,7 @@ class Test(Protocol):
 
 
 TESTS: dict[str, Test] = {
+    "climb": climb,
     "baseline": baseline,
     "streams": streams,
     "sizes": sizes,
@@ -39,7 +41,7 @@ TESTS: dict[str, Test] = {
     "addresses": addresses,
     "families": families,
     "directions": directions,
-    "latency": latency,
     "dscp": dscp,
+    "latency": latency,
     "windows": windows,
 }

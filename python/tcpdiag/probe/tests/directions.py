@@ -14,15 +14,10 @@ from tcpdiag.probe.wishes import Wishes
 
 NEEDS = ("baseline",)
 
-# Unless asked for more, it is enough to know that the way back is no slower.
-_HEADROOM = 1.25
-
 
 def next_trial(runs: Runs, wishes: Wishes) -> Trial | None:
     tried = runs.tried("directions")
-    trial = replace(baseline.like_it("directions", runs, wishes), reverse=True)
-    if "directions" not in wishes.tests and runs.baseline:
-        trial = replace(trial, pace_bps=_HEADROOM * runs.baseline.rate_bps)
+    trial = replace(baseline.keeping_up("directions", runs, wishes), reverse=True)
     if not tried:
         return trial
     # Many streams show a receiver more of what one alone ran into.

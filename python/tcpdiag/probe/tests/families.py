@@ -4,6 +4,7 @@ from tcpdiag.diagnosis.verdict import facts
 from tcpdiag.model.trial import Trial
 from tcpdiag.model.units import format_rate, format_seconds
 from tcpdiag.probe.result import Result
+from tcpdiag.probe.run import Run
 from tcpdiag.probe.runs import Runs
 from tcpdiag.probe.tests import routes
 from tcpdiag.probe.wishes import Wishes
@@ -23,6 +24,14 @@ def next_trial(runs: Runs, wishes: Wishes) -> Trial | None:
     return routes.next_trial("families", others(wishes), runs, wishes)
 
 
+def _bound(run: Run) -> str:
+    return "_least" if run.is_at_limit and not run.is_at_cap else ""
+
+
+def _rate(run: Run) -> str:
+    return f"{'at least ' if _bound(run) else ''}{format_rate(run.rate_bps)}"
+
+
 def result(runs: Runs) -> Result | None:
     best = [
         max(each, key=lambda run: run.rate_bps)
@@ -32,16 +41,16 @@ def result(runs: Runs) -> Result | None:
         return None
     four, six = sorted(best, key=lambda run: run.is_ipv6)
     summary = (
-        f"IPv4 gets {format_rate(four.rate_bps)} over {format_seconds(four.floor_s)}, and IPv6 "
-        f"{format_rate(six.rate_bps)} over {format_seconds(six.floor_s)}."
+        f"IPv4 gets {_rate(four)} over {format_seconds(four.floor_s)}, and IPv6 "
+        f"{_rate(six)} over {format_seconds(six.floor_s)}."
     )
     if abs(four.floor_s - six.floor_s) > runs.noise_s:
         summary += " They take different routes."
     return Result(
         summary,
         facts(
-            ("ipv4_bps", four.rate_bps, "bit/s"),
-            ("ipv6_bps", six.rate_bps, "bit/s"),
+            (f"ipv4{_bound(four)}_bps", four.rate_bps, "bit/s"),
+            (f"ipv6{_bound(six)}_bps", six.rate_bps, "bit/s"),
             ("ipv4_rtt_ms", four.floor_s * 1000, "ms"),
             ("ipv6_rtt_ms", six.floor_s * 1000, "ms"),
         ),

@@ -13,7 +13,14 @@ NEEDS = ("baseline",)
 
 
 def next_trial(runs: Runs, wishes: Wishes) -> Trial | None:
-    return None if runs.tried("latency") else baseline.like_it("latency", runs, wishes)
+    is_done = runs.tried("latency") or _timed(runs)
+    return None if is_done else baseline.like_it("latency", runs, wishes)
+
+
+def _timed(runs: Runs) -> Run | None:
+    """The DSCP test's run in the usual class is the same run."""
+    best_effort = [run for run in runs.of("dscp") if not run.trial.dscp]
+    return next(iter(runs.of("latency") + best_effort), None)
 
 
 def added_for_others_s(run: Run) -> float | None:
@@ -22,7 +29,7 @@ def added_for_others_s(run: Run) -> float | None:
 
 
 def result(runs: Runs) -> Result | None:
-    if not (run := next(iter(runs.of("latency")), None)):
+    if not (run := _timed(runs)):
         return None
     own_s, others_s = runs.added_rtt_s(run), added_for_others_s(run)
     summary = (

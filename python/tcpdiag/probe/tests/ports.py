@@ -9,6 +9,7 @@ from tcpdiag.model.units import counted, format_share
 from tcpdiag.probe import legs
 from tcpdiag.probe.result import Result
 from tcpdiag.probe.runs import Runs
+from tcpdiag.probe.tests import streams
 from tcpdiag.probe.wishes import Wishes
 
 NEEDS = ("baseline", "streams")
@@ -27,8 +28,8 @@ _USUAL_BAD_SHARE = 0.25
 
 
 def next_trial(runs: Runs, wishes: Wishes) -> Trial | None:
-    sweeps = runs.tried("ports")
-    if not runs.flood or not runs.flood.rate_bps or (sweeps and not wants_repeat(runs)):
+    sweeps, ceiling = runs.tried("ports"), streams.ceiling(runs)
+    if not ceiling or not ceiling.rate_bps or (sweeps and not wants_repeat(runs)):
         return None
     counted_s = _FIRST_COUNTED_S
     if sweeps:
@@ -39,9 +40,17 @@ def next_trial(runs: Runs, wishes: Wishes) -> Trial | None:
         "ports",
         wishes.seconds or runs.seconds_for(counted_s),
         wishes.many_streams,
-        pace_bps=_LOAD * runs.flood.rate_bps,
+        pace_bps=_LOAD * ceiling.rate_bps,
         first_port=wishes.first_port,
     )
+
+
+def first(runs: Runs, wishes: Wishes) -> Trial | None:
+    return None if runs.tried("ports") else next_trial(runs, wishes)
+
+
+def again(runs: Runs, wishes: Wishes) -> Trial | None:
+    return next_trial(runs, wishes) if runs.tried("ports") else None
 
 
 def _wanted_losses(runs: Runs) -> float:

@@ -14,6 +14,7 @@ from tcpdiag.probe import legs
 from tcpdiag.probe.result import Result
 from tcpdiag.probe.run import Run
 from tcpdiag.probe.runs import Runs
+from tcpdiag.probe.tally import Tally, chance_of_at_most
 from tcpdiag.probe.tests.ports import LEAST_LOSSES
 from tcpdiag.probe.wishes import Wishes
 
@@ -29,6 +30,10 @@ _GENTLE = 0.7
 _UNBUNCHED_SEGMENTS_PER_S = 2500
 # So many expected losses all fail to come one time in three thousand.
 _WANTED_LOSSES = 8
+# Chance gives so few of the expected losses less than once in a hundred times.
+_TOO_FEW_CHANCE = 0.01
+# Bursty loss varies more than chance, so a share within this factor is the same share.
+_SAME_SHARE = 3
 # Loss this rare is a stray packet, beside the percents of an overload.
 _HARDLY_ANY = 1e-4
 
@@ -37,7 +42,7 @@ def next_trial(runs: Runs, wishes: Wishes) -> Trial | None:
     """The whole ramp. A verdict asks only for the steps that it needs."""
     if not runs.flood or not runs.flood.rate_bps:
         return None
-    if runs.quiet.losses >= LEAST_LOSSES and not lone(runs) and (gentle := alone(runs, wishes)):
+    if not lone(runs) and (gentle := alone(runs, wishes)):
         return gentle
     done = {run.trial.pace_bps for run in runs.tried("ramp")}
     steps = [_step(runs, wishes, share * runs.flood.rate_bps) for share in _STEPS]
@@ -82,6 +87,9 @@ def alone(runs: Runs, wishes: Wishes) -> Trial | None:
     sweeps, earlier = runs.of("ports"), lone(runs)
     if not runs.baseline or not sweeps or len(earlier) >= MOST_LONE:
         return None
+    tally = Tally.sum(run.tally for run in earlier)
+    if not tally.losses < LEAST_LOSSES <= runs.quiet.losses or is_spared_alone(runs):
+        return None
     mss_bytes = runs.baseline.mss_bytes
     each_bps = runs.baseline.rate_bps / runs.baseline.trial.streams
     gentle_bps = max(_GENTLE * each_bps, 8 * mss_bytes * _UNBUNCHED_SEGMENTS_PER_S)
@@ -95,6 +103,13 @@ def alone(runs: Runs, wishes: Wishes) -> Trial | None:
 
 def lone(runs: Runs) -> list[Run]:
     return [run for run in runs.of("ramp") if run.trial.first_port]
+
+
+def is_spared_alone(runs: Runs) -> bool:
+    """Far fewer losses than the sweeps would have one port expect."""
+    tally = Tally.sum(run.tally for run in lone(runs))
+    seen, expected = tally.losses, swept_loss(runs) * tally.sent
+    return seen * _SAME_SHARE < expected and chance_of_at_most(seen, expected) < _TOO_FEW_CHANCE
 
 
 def swept_loss(runs: Runs) -> float:

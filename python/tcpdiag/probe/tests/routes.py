@@ -52,4 +52,4 @@ def next_trial(test: str, routes: Iterable[int], runs: Runs, wishes: Wishes) -> 
         route = found.slow[0].trial.route
         if tried.count(route) > 1:
             return None
-    return None if route is None else replace(baseline.like_it(test, runs, wishes), route=route)
+    return None if route is None else replace(baseline.keeping_up(test, runs, wishes), route=route)

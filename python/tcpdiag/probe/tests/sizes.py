@@ -5,31 +5,26 @@ from tcpdiag.model.trial import Trial
 from tcpdiag.probe.result import Result
 from tcpdiag.probe.run import Run
 from tcpdiag.probe.runs import Runs
-from tcpdiag.probe.wishes import Wishes
+from tcpdiag.probe.tests import climb
+from tcpdiag.probe.wishes import Wishes, header_bytes
 
-NEEDS = ("baseline",)
+NEEDS: tuple[str, ...] = ()
 
 # The least that IPv4 and IPv6 allow, common tunnels, PPPoE, Ethernet, SONET and jumbo frames.
 _MTUS = (576, 1280, 1400, 1420, 1450, 1476, 1480, 1492, 1500, 4352, 4470, 8950, 9000)
 _LEAST_IPV6_BYTES = 1280
-_TIMESTAMPS_BYTES = 12
 _SEGMENTS_PER_S = 100  # some of which arrive even if the path is lossy too
-
-
-def header_bytes(is_ipv6: bool) -> int:
-    """Of IP and TCP, without options."""
-    return 60 if is_ipv6 else 40
 
 
 def packet_bytes(run: Run) -> int:
     """As sent, since path MTU discovery or a clamp may have shrunk what was asked for."""
     stamped = run.transfer.data_streams[0].flow.facts.timestamps is not False
-    return round(run.mss_bytes) + header_bytes(run.is_ipv6) + _TIMESTAMPS_BYTES * stamped
+    return round(run.mss_bytes) + header_bytes(run.is_ipv6, stamped)
 
 
 def bounds(runs: Runs) -> tuple[int | None, int | None]:
     """The largest packet that passed, and the smallest that vanished."""
-    tried = [*runs.of("sizes"), *runs.of("baseline")]
+    tried = [*runs.of("sizes"), *runs.of("climb"), *runs.of("baseline")]
     return (
         max((packet_bytes(run) for run in tried if not run.is_stalled), default=None),
         min((packet_bytes(run) for run in tried if run.is_stalled), default=None),
@@ -47,6 +42,11 @@ def untried(runs: Runs) -> list[int]:
 
 
 def next_trial(runs: Runs, wishes: Wishes) -> Trial | None:
+    """The climb's first step is the lightest run of full-size packets."""
+    return smaller(runs, wishes) if runs.plain else climb.next_trial(runs, wishes)
+
+
+def smaller(runs: Runs, wishes: Wishes) -> Trial | None:
     if not (left := untried(runs)):
         return None
     size = left[len(left) // 2]

@@ -75,7 +75,7 @@ def result(runs: Runs) -> Result | None:
     if not runs.tried("windows") or not (best := smallest(runs)):
         return None
     streams, window = best.trial.streams, best.trial.window_bytes
-    if best.is_at_limit:
+    if best.is_at_cap:
         goal = "reaches the rate cap"
     elif best.rate_bps >= _FULL * runs.best_bps and any(
         runs.is_queued(run) or run.cause == "path-full" for run in cells(runs)

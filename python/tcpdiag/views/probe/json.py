@@ -22,6 +22,7 @@ def render_probe_json(probe: Probe) -> str:
             }
             for name, result in probe.results.items()
         ],
+        "sent_bytes": probe.runs.sent_bytes,
         "runs": [_run(probe, run, positions.get(run.transfer)) for run in probe.runs],
     }
     return json.dumps(report_to_dict(probe.report) | verdict, indent=2, allow_nan=False)
@@ -35,11 +36,13 @@ def _run(probe: Probe, run: Run, position: int | None) -> Json:
         "outcome": trial.outcome,
         "transfer": position,
         "streams": trial.streams,
+        "seconds": trial.seconds,
         "reverse": trial.reverse,
         "paced_bps": trial.limit_bps,
         "window_bytes": trial.window_bytes,
         "packet_bytes": trial.packet_bytes,
         "dscp": trial.dscp,
+        "sent_bytes": run.sent_bytes,
         "steady_bps": or_none(run.rate_bps) if measured else None,
         "loss": or_none(run.tally.loss_share) if measured and run.sees_loss else None,
         "added_rtt_ms": or_none(probe.runs.added_rtt_s(run) * 1000) if measured else None,

@@ -1,7 +1,9 @@
 """What a probe says while it runs."""
 
+import math
+
 from tcpdiag.model.trial import Trial
-from tcpdiag.model.units import format_rate, format_seconds, format_share
+from tcpdiag.model.units import counted, format_bytes, format_rate, format_seconds, format_share
 from tcpdiag.probe.judging import judge
 from tcpdiag.probe.planning import agenda
 from tcpdiag.probe.runs import Runs
@@ -9,23 +11,47 @@ from tcpdiag.probe.wishes import Wishes
 from tcpdiag.views.probe import tables
 
 
-def plan(wishes: Wishes, port: int, budget_s: float) -> list[str]:
-    cap = f"at up to {format_rate(wishes.cap_bps)}" if wishes.cap_bps else "with no rate cap"
+def plan(wishes: Wishes, port: int) -> list[str]:
+    cap = f", at up to {format_rate(wishes.cap_bps)}" if wishes.cap_bps else ""
     if wishes.tests:
         tests = ", ".join(agenda(wishes))
     else:
-        tests = "baseline, streams, then the tests that the verdict so far calls for"
+        tests = "paced steps up to the first queue or loss, then only what the verdict still needs"
     return [
-        f"Probing {wishes.routes[0].server} port {port} for up to {format_seconds(budget_s)}, "
-        f"{cap}.",
+        f"Probing {wishes.routes[0].server} port {port} for up to "
+        f"{format_seconds(wishes.budget_s)}{cap}. Ctrl-C stops it, and reports.",
         f"Plan: {tests}.",
     ]
 
 
-def starting(trial: Trial, wishes: Wishes) -> str:
+def starting(trial: Trial, runs: Runs, wishes: Wishes) -> str:
     route = wishes.routes[trial.route]
     ends = f"{route.source or ''} to {route.server}".strip() if trial.route else ""
-    return f"{tables.setting(trial, ends)}, {trial.seconds} s"
+    setting = tables.setting(trial, ends)
+    if trial.limit_bps:
+        return f"{setting}, {trial.seconds} s: up to {_bytes(trial, trial.limit_bps)}"
+    if seen_bps := runs.most_bps:
+        fastest = max((*runs.outward, *runs.of("climb")), key=lambda run: run.rate_bps)
+        amount = f"about {_bytes(trial, seen_bps)} at {format_rate(seen_bps)}"
+        if fastest.is_at_limit:
+            amount += ", or more if the path takes it"
+    else:
+        amount = "as much as the path takes"
+    return f"{setting}, unpaced, {trial.seconds} s: {amount}"
+
+
+def _bytes(trial: Trial, rate_bps: float) -> str:
+    return format_bytes(rate_bps * trial.seconds / 8)
+
+
+def totals(runs: Runs) -> str:
+    made = [run for run in runs if run.trial.outcome != "refused"]
+    seconds = [(run, min(run.trial.seconds, math.ceil(run.transfer.seconds))) for run in made]
+    unpaced_s = sum(each for run, each in seconds if not run.trial.limit_bps)
+    return (
+        f"Sent {format_bytes(runs.sent_bytes)} in {counted(len(made), 'run')}: "
+        f"{sum(each for _, each in seconds) - unpaced_s} s paced, {unpaced_s} s unpaced."
+    )
 
 
 def ended(runs: Runs) -> str:
@@ -36,6 +62,10 @@ def ended(runs: Runs) -> str:
     if run.tally.lost and not run.is_stalled:
         figures.append(f"{format_share(run.tally.loss_share)} lost")
     first = judge(runs).findings[0]
+    if run.trial.test == "climb" and first.cause == "unknown":
+        if runs.is_queued(run):
+            figures.append(f"a queue of {format_seconds(runs.queue_s(run))}")
+        return ", ".join(figures)
     verdict = " or ".join(first.candidates) + "?" if first.candidates else first.cause
     if first.cause == "unknown" and runs.baseline and runs.baseline.is_at_limit:
         verdict = "it reaches the rate cap"

@@ -41,7 +41,7 @@ def setting(trial: Trial, ends: str = "") -> str:
         f"window {windows.size_name(trial.window_bytes)}" if trial.window_bytes else "",
         f"{trial.packet_bytes} B packets" if trial.packet_bytes else "",
         dscp.name(trial.dscp) if trial.dscp is not None else "",
-        f"at {format_rate(trial.limit_bps)}" if trial.limit_bps and not trial.packet_bytes else "",
+        f"at {format_rate(trial.limit_bps)}" if trial.limit_bps else "",
     ]
     return ", ".join(filter(None, parts))
 

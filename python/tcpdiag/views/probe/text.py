@@ -31,7 +31,7 @@ def render_probe(probe: Probe) -> Lines:
 
 def _probe(probe: Probe, width: int) -> Iterator[Text]:
     runs = probe.runs
-    moved = format_bytes(sum(run.transfer.bytes for run in runs))
+    moved = format_bytes(runs.sent_bytes)
     figures = f"probe, {counted(len(runs.all), 'run')}, {moved}"
     if runs.floor_s > 0:
         figures += f"   RTT {format_seconds(runs.floor_s)}"
