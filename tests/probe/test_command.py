@@ -4,7 +4,6 @@ import json
 import re
 import signal
 import subprocess
-import sys
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -16,13 +15,12 @@ from tcpdiag.lab.experiment import built
 from tcpdiag.lab.network import address_of
 from tcpdiag.lab.plan import Plan
 from tcpdiag.lab.sandbox import Namespace
-from tcpdiag.model.errors import InputError
+from tcpdiag.model.errors import CaptureError, InputError
+from tcpdiag.probe.concluding import conclude
+from tcpdiag.views.probe.json import render_probe_json
 from tests.cli.support import (
     RECEIVER,
     TCPDIAG,
-    assert_refused,
-    environment,
-    report_json,
     tcpdiag,
     wait_for,
 )
@@ -53,6 +51,10 @@ def lab(plan, folder):
 def parsed(result):
     assert result.returncode == 0, result.stderr
     return json.loads(result.stdout)
+
+
+def reopened(recording):
+    return json.loads(render_probe_json(conclude(formats.load(str(recording)))))
 
 
 def evidence(holder):
@@ -95,21 +97,21 @@ def test_a_bad_leg_is_found_by_its_ports_and_the_recording_says_the_same(tmp_pat
     assert [run["test"] for run in report["runs"]].count("ports") >= 2
     assert len(report["transfers"]) == len(report["runs"])
     assert "Plan:" in result.stderr
-    announced = re.findall(r"^  (\d+) streams, (unpaced|at .*), (\d) s: .*B", result.stderr, re.M)
+    announced = re.findall(r"^  (\d+) streams, (unpaced|at .*), (\d) s: ", result.stderr, re.M)
     assert [(int(n), pace == "unpaced", int(s)) for n, pace, s in announced] == [
         (run["streams"], run["test"] == "baseline", run["seconds"]) for run in report["runs"]
     ]
     for run in report["runs"]:
         allowed_bytes = (run["paced_bps"] or HEALTHY.rate_bps) * run["seconds"] / 8
-        assert 0 < run["sent_bytes"] < 1.15 * allowed_bytes
+        assert 0 < run["sent_bytes"] < 1.3 * allowed_bytes  # with first windows and resends
     assert f"in {len(announced)} runs" in result.stderr
     assert "So far: bad-leg" in result.stderr
     assert "One leg of a bond" in page.read_text()
 
-    reopened = report_json(recording)
-    assert reopened["cause"] == "bad-leg"
-    assert evidence(reopened["findings"][0])["slow_sender_ports"] == slow
-    assert reopened["runs"][0]["steady_bps"] == pytest.approx(report["runs"][0]["steady_bps"], 0.01)
+    again = reopened(recording)
+    assert again["cause"] == "bad-leg"
+    assert evidence(again["findings"][0])["slow_sender_ports"] == slow
+    assert again["runs"][0]["steady_bps"] == pytest.approx(report["runs"][0]["steady_bps"], 0.01)
 
 
 def test_without_privilege_no_run_exceeds_the_cap_and_the_cap_is_no_fault(tmp_path):
@@ -205,7 +207,7 @@ def test_a_server_that_dies_is_no_cut_and_the_finished_runs_are_kept(path, tmp_p
     output, errors = probe.communicate()
     assert probe.returncode == 0
     assert "no longer answers" in errors
-    for report in (json.loads(output), report_json(tmp_path / "probe.rec")):
+    for report in (json.loads(output), reopened(tmp_path / "probe.rec")):
         assert report["runs"][0]["outcome"] == "finished"
         assert "connection-cut" not in [each["cause"] for each in (report, *report["transfers"])]
 
@@ -229,7 +231,7 @@ def test_a_spent_budget_names_the_missing_test_and_the_command_to_go_on(path, tm
     assert [run["test"] for run in report["runs"]] == ["climb"]
     assert "ran out before" in report["warnings"][0]
     assert report["findings"][0]["confidence"] != "high"
-    for each in (report, report_json(tmp_path / "probe.rec")):
+    for each in (report, reopened(tmp_path / "probe.rec")):
         proposed = each["findings"][0]["next_test"]
         assert proposed.startswith(f"tcpdiag probe {RECEIVER} --bind 192.0.2.1")
 
@@ -255,9 +257,10 @@ def test_a_host_that_cannot_be_probed_gets_one_line(path, options, phrase):
     assert "\n" not in str(refusal.value)
 
 
-def test_a_missing_iperf3_is_named(path):
-    without = ("env", "PATH=/nonexistent", sys.executable, "-m", "tcpdiag", "probe", RECEIVER)
-    result = subprocess.run(
-        [*path.in_near, *without], env=environment(), capture_output=True, text=True
-    )
-    assert_refused(result, "install the iperf3 package", status=3)
+def test_a_missing_iperf3_is_named(path, monkeypatch):
+    args = build_parser().parse_args(["probe", RECEIVER])
+    with monkeypatch.context() as patch, Namespace(path.near).entered():
+        patch.setenv("PATH", "/nonexistent")
+        with pytest.raises(CaptureError, match="install the iperf3 package") as refusal:
+            args.handler(args)
+    assert refusal.value.exit_status == 3

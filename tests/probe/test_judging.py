@@ -10,7 +10,15 @@ from tcpdiag.probe.judging import judge, losses
 from tcpdiag.probe.runs import Runs
 from tcpdiag.probe.tests import windows
 from tcpdiag.views.probe.json import render_probe_json
-from tests.probe.recorded import CAUSES, evidence, first_runs, probe_of, trace_of
+from tests.probe.recorded import (
+    CAUSES,
+    evidence,
+    first_runs,
+    planned,
+    probe_of,
+    trace_of,
+    wishes_of,
+)
 
 
 @pytest.mark.parametrize("cause", CAUSES)
@@ -42,6 +50,21 @@ def test_a_limit_on_each_connection_is_given_its_rate_and_not_taken_for_a_full_p
     found = judge(first_runs("climbing/per-flow-limit", 6)).findings[0]
     assert found.cause == "per-flow-limit"
     assert evidence(found)["stream_bps"] == pytest.approx(12e6 * 1448 / 1514, rel=0.02)
+
+
+def test_a_policer_on_each_connection_is_settled_by_one_run_of_more_streams():
+    name = "climbing/per-flow-policer"
+    runs = probe_of(name).runs
+    assert [run.trial.streams for run in runs] == [1, 1, 1, 1, 16]
+    assert judge(first_runs(name, 4)).findings[0].confidence != "high"
+    found = judge(runs).findings[0]
+    assert found.cause == "per-flow-limit"
+    assert evidence(found)["stream_bps"] == pytest.approx(15e6 * 1448 / 1514, rel=0.02)
+    assert planned(runs, wishes_of(name)) is None
+
+
+def test_what_a_neighbour_leaves_is_not_taken_for_the_speed_of_a_link():
+    assert probe_of("climbing/paced-neighbour-near-100m").findings[0].cause == "path-full"
 
 
 def test_a_path_on_which_a_paced_neighbour_gave_way_is_not_surely_full():

@@ -97,8 +97,11 @@ def test_each_run_is_announced_with_what_it_will_send_and_the_totals_add_up():
     name = "climbing/path-full"
     runs, wishes = probe_of(name).runs, wishes_of(name)
     said = [progress.starting(run.trial, first_runs(name, n), wishes) for n, run in enumerate(runs)]
-    assert said[0] == "1 stream, at 2 Mb/s, 1 s: up to 250 KB"
+    assert said[0] == "1 stream, at 2 Mb/s, 1 s: up to about 250 KB"
     assert said[5] == "1 stream, unpaced, 3 s: about 57.4 MB at 153 Mb/s"
+    unmeasured = progress.starting(runs.baseline.trial, first_runs(name, 2), wishes)
+    assert unmeasured == "1 stream, unpaced, 3 s: as much as the path takes"
+    assert "1 stream unpaced" in progress.plan(wishes, 5201)[-1]
     assert progress.totals(runs) == "Sent 171 MB in 9 runs: 11 s paced, 3 s unpaced."
     report = json.loads(render_probe_json(probe_of(name)))
     assert report["sent_bytes"] == sum(run["sent_bytes"] for run in report["runs"])

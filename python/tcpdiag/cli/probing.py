@@ -8,11 +8,10 @@ import sys
 from argparse import Namespace
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from typing import Any
 
 from tcpdiag.capture.session import Capture
-from tcpdiag.cli.caller import sudo_caller
 from tcpdiag.cli.output import Output, tell
+from tcpdiag.cli.privilege import unprivileged
 from tcpdiag.cli.probe import TESTS
 from tcpdiag.cli.recorder import Recorder
 from tcpdiag.cli.stopping import StopSignals
@@ -41,7 +40,11 @@ def run_probe(args: Namespace, budget: Budget, recording: Output | None) -> Prob
     if not (program := shutil.which("iperf3")):
         raise CaptureError("probe needs iperf3 on this host; install the iperf3 package")
     wishes = _wishes(args)
-    client = Client(program, args.port, _as_the_caller())
+    # iperf3 reads what a remote host sends, and needs no privilege.
+    options = unprivileged(os.environ)
+    client = Client(
+        program, args.port, options | ({"extra_groups": []} if "user" in options else {})
+    )
     with (
         StopSignals() as stop,
         Capture(Filters(pids=(os.getpid(),)), _INTERVAL_MS, args.source) as capture,
@@ -78,12 +81,6 @@ def _wishes(args: Namespace) -> Wishes:
             "has both, or one HOST of each"
         )
     return replace(wishes, tests=tuple(name for name in wishes.tests if possible.get(name, True)))
-
-
-def _as_the_caller() -> dict[str, Any]:
-    """iperf3 reads what a remote host sends, and needs no privilege."""
-    caller = sudo_caller()
-    return {"user": caller.uid, "group": caller.gid, "extra_groups": []} if caller else {}
 
 
 class _Teller:

@@ -184,7 +184,7 @@ class Runs:
     def _drained(self, run: Run) -> bool:
         """A queue of its own can't shrink while a run loses nothing and keeps its pace."""
         rtts_s = run.low_rtts_s[np.isfinite(run.low_rtts_s)]
-        fall_s = np.max(np.maximum.accumulate(rtts_s) - rtts_s, initial=0)
+        fall_s = float(np.max(np.maximum.accumulate(rtts_s) - rtts_s, initial=0))
         return run.is_at_limit and not run.whole_tally.lost and fall_s > self.foreign_noise_s
 
     @cached_property

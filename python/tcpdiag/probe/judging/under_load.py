@@ -14,6 +14,8 @@ from tcpdiag.probe.tests import ports, ramp
 
 # A loss-based stream behind a very short queue still averages three quarters of the link.
 _FILLS = 0.72
+# A bucket's size, as runs of a few seconds show it, is rough.
+_SPARE = 1.5
 
 
 def judge(runs: Runs, baseline: Run, flood: Run | None) -> Judgement:
@@ -50,18 +52,21 @@ def judge(runs: Runs, baseline: Run, flood: Run | None) -> Judgement:
 
 
 def limit_for_each(runs: Runs, baseline: Run) -> Finding | None:
-    """The transfer queues at a ceiling, yet more streams pass it with no queue at all."""
-    flood = next(iter(runs.of("streams")), None)
-    if not flood or runs.shared or runs.is_queued(flood) or not ramp.is_clean(flood):
+    """The transfer meets a shaper or a policer, yet more streams pass it with no queue or loss."""
+    flood = next((run for run in runs.of("streams") if _passes(runs, run, baseline)), None)
+    if not flood or runs.shared:
         return None
-    is_at_ceiling = runs.is_queued(baseline) and baseline.cause in ("path-full", "link-speed")
-    if not is_at_ceiling or baseline.rate_bps >= _FILLS * flood.rate_bps:
-        return None
-    each_bps = baseline.rate_bps / baseline.trial.streams
     is_flat = any(
         runs.fell_short(step) and abs(step.rate_bps / baseline.rate_bps - 1) < MORE - 1
-        for step in runs.of("climb")
+        for step in (*runs.of("climb"), *ramp.smoothed(runs))
     )
+    if runs.is_queued(baseline) and baseline.cause in ("path-full", "link-speed"):
+        ceiling = "behind a queue"
+    elif is_flat and baseline.finding("policer"):  # pacing would lift it over a shallow buffer
+        ceiling = "with the excess dropped"
+    else:
+        return None
+    each_bps = baseline.rate_bps / baseline.trial.streams
     return Finding(
         "per-flow-limit",
         "Each connection has a limit of its own",
@@ -69,7 +74,7 @@ def limit_for_each(runs: Runs, baseline: Run) -> Finding | None:
         "path",
         0,
         0,
-        f"{got(baseline)} behind a queue, yet {got(flood)} with none. So the limit of "
+        f"{got(baseline)} {ceiling}, yet {got(flood)} with no queue or loss. So the limit of "
         f"{format_rate(each_bps)} is on each connection. The whole path was not filled.",
         evidence=facts(
             ("stream_bps", each_bps, "bit/s"), ("many_streams_bps", flood.rate_bps, "bit/s")
@@ -78,6 +83,20 @@ def limit_for_each(runs: Runs, baseline: Run) -> Finding | None:
             f"Use one stream for each {format_rate(each_bps)} that you need.",
             "Look for a firewall's limit on a session, a cloud's on a flow, or a bond's member.",
         ],
+    )
+
+
+def _passes(runs: Runs, flood: Run, baseline: Run) -> bool:
+    """Clearly more than the transfer got, and more than one bucket for all could have saved up."""
+    if runs.is_queued(flood) or not ramp.is_clean(flood):
+        return False
+
+    def excess_bytes(run: Run) -> float:
+        return max(run.transfer.bytes - baseline.rate_bps * run.trial.seconds / 8, 0)
+
+    saved_bytes = sum(map(excess_bytes, (*runs.of("climb"), baseline)))
+    return (
+        baseline.rate_bps < _FILLS * flood.rate_bps and excess_bytes(flood) > _SPARE * saved_bytes
     )
 
 
@@ -96,8 +115,12 @@ def _capped(runs: Runs, baseline: Run) -> Judgement:
 
 
 def _full(runs: Runs, baseline: Run, flood: Run) -> Judgement:
+    pushed = [run for run in (*runs.of("climb"), baseline, flood) if not run.is_at_limit]
+    full_bps = [run.rate_bps for run in pushed if runs.is_queued(run)]
+    gives_way = bool(full_bps) and flood.rate_bps >= MORE * min(full_bps)
     for run in (baseline, flood):
-        if run.cause == "link-speed":
+        # A link gives every run that fills it the same rate.
+        if run.cause == "link-speed" and not gives_way:
             return Judgement([adopted(run.findings[0])])
     seen = next((run.findings[0] for run in (baseline, flood) if run.cause == "path-full"), None)
     is_queued = runs.is_queued(flood) or runs.is_queued(baseline)
@@ -116,8 +139,6 @@ def _full(runs: Runs, baseline: Run, flood: Run) -> Judgement:
         f". At half that load, {len(runs.of('ports')[0].tallies)} source ports lose "
         f"{swept.lost:.0f} of {swept.sent:,.0f} packets."
     )
-    full_bps = [run.rate_bps for run in (*runs.of("climb"), baseline, flood) if runs.is_queued(run)]
-    gives_way = bool(full_bps) and flood.rate_bps >= MORE * min(full_bps)
     bursts_pass = any(
         run.burst_bps >= policing.FASTER_BURSTS * runs.best_bps for run in (baseline, flood)
     ) or any(step.finding("cross-traffic") for step in runs.of("climb"))

@@ -16,11 +16,15 @@ def plan(wishes: Wishes, port: int) -> list[str]:
     if wishes.tests:
         tests = ", ".join(agenda(wishes))
     else:
-        tests = "paced steps up to the first queue or loss, then only what the verdict still needs"
+        load = "at the cap" if wishes.cap_bps else "unpaced"
+        tests = (
+            "paced steps up to the first queue or loss; then, as far as the verdict needs,\n"
+            f"  a short run of {counted(wishes.streams, 'stream')} {load}, and paced runs of more"
+        )
     return [
         f"Probing {wishes.routes[0].server} port {port} for up to "
         f"{format_seconds(wishes.budget_s)}{cap}. Ctrl-C stops it, and reports.",
-        f"Plan: {tests}.",
+        *f"Plan: {tests}.".splitlines(),
     ]
 
 
@@ -29,13 +33,11 @@ def starting(trial: Trial, runs: Runs, wishes: Wishes) -> str:
     ends = f"{route.source or ''} to {route.server}".strip() if trial.route else ""
     setting = tables.setting(trial, ends)
     if trial.limit_bps:
-        return f"{setting}, {trial.seconds} s: up to {_bytes(trial, trial.limit_bps)}"
-    if seen_bps := runs.most_bps:
-        fastest = max((*runs.outward, *runs.of("climb")), key=lambda run: run.rate_bps)
-        amount = f"about {_bytes(trial, seen_bps)} at {format_rate(seen_bps)}"
-        if fastest.is_at_limit:
-            amount += ", or more if the path takes it"
-    else:
+        return f"{setting}, {trial.seconds} s: up to about {_bytes(trial, trial.limit_bps)}"
+    fastest = max((*runs.outward, *runs.of("climb")), key=lambda run: run.rate_bps, default=None)
+    if fastest and fastest.rate_bps and not fastest.is_at_limit:
+        amount = f"about {_bytes(trial, fastest.rate_bps)} at {format_rate(fastest.rate_bps)}"
+    else:  # a pace that was kept says nothing of how much more there is
         amount = "as much as the path takes"
     return f"{setting}, unpaced, {trial.seconds} s: {amount}"
 
@@ -64,7 +66,7 @@ def ended(runs: Runs) -> str:
     first = judge(runs).findings[0]
     if run.trial.test == "climb" and first.cause == "unknown":
         if runs.is_queued(run):
-            figures.append(f"a queue of {format_seconds(runs.queue_s(run))}")
+            figures.append(f"RTT up by {format_seconds(runs.queue_s(run))}")
         return ", ".join(figures)
     verdict = " or ".join(first.candidates) + "?" if first.candidates else first.cause
     if first.cause == "unknown" and runs.baseline and runs.baseline.is_at_limit:
