@@ -81,7 +81,10 @@ def outcome(sample: Sample, report: Report) -> str:
     if not label["acceptable"]:
         return "wrong" if any(each.severity == "fault" for each in findings) else "right"
     first = findings[0]
-    if first.cause in label["acceptable"].split() or label.get("or_unknown_with") in first.candidates:
+    if (
+        first.cause in label["acceptable"].split()
+        or label.get("or_unknown_with") in first.candidates
+    ):
         return "right"
     return "unknown" if first.cause == "unknown" else "wrong"
 

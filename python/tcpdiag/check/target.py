@@ -10,6 +10,7 @@ from tcpdiag.check.facts import Facts
 from tcpdiag.check.result import RateOrigin, Target
 from tcpdiag.diagnosis import diagnose
 from tcpdiag.diagnosis.advice.buffers import target_bps
+from tcpdiag.diagnosis.evidence.capacity import capacity_bps
 from tcpdiag.diagnosis.evidence.case import Case
 from tcpdiag.diagnosis.evidence.numbers import or_else
 from tcpdiag.diagnosis.evidence.parties import link_of
@@ -43,7 +44,7 @@ def recorded(traces: Sequence[Trace]) -> Recorded:
     if not (rate_bps := target_bps(case)) > 0:
         return found
     link = link_of(case.flow)
-    is_seen = rate_bps == case.capacity_bps or (
+    is_seen = rate_bps == capacity_bps(case) or (
         link is not None and not link.virtual and rate_bps == link.speed_bps
     )
     return found._replace(

@@ -1,7 +1,6 @@
 """Names what limits each transfer."""
 
-from tcpdiag.diagnosis import causes
-from tcpdiag.diagnosis.causes import unknown
+from tcpdiag.diagnosis import causes, undecided
 from tcpdiag.diagnosis.engine import diagnose
 from tcpdiag.diagnosis.live import LiveDiagnosis
 from tcpdiag.model.report import Explanation
@@ -10,4 +9,5 @@ __all__ = ["LiveDiagnosis", "diagnose", "explanations"]
 
 
 def explanations() -> dict[str, Explanation]:
-    return {about.cause: about for about in (*(cause.ABOUT for cause in causes.ALL), unknown.ABOUT)}
+    abouts = (*(cause.about for cause in causes.ALL), undecided.ABOUT)
+    return {about.cause: about for about in abouts}

@@ -1,14 +1,18 @@
 """From traces to a report. Pure: no I/O and no clock."""
 
-from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
-from tcpdiag.diagnosis import crowds, middlebox, neighbours, phases
-from tcpdiag.diagnosis.causes import bad_leg, unknown
+import numpy as np
+
+from tcpdiag.diagnosis import causes, middlebox, neighbours, undecided
+from tcpdiag.diagnosis.cause import Cause
 from tcpdiag.diagnosis.evidence.case import Case
-from tcpdiag.diagnosis.ranking import Answer, answer
-from tcpdiag.diagnosis.verdict import Verdict
+from tcpdiag.diagnosis.findings import Account
+from tcpdiag.diagnosis.spans import weighed_spans
+from tcpdiag.diagnosis.weighing import step_shares
+from tcpdiag.model.budget import Budget, Holder
 from tcpdiag.model.gaps import Gap, describe_gaps
 from tcpdiag.model.report import Diagnosis, Report
 from tcpdiag.model.trace import Source, Trace
@@ -16,6 +20,7 @@ from tcpdiag.model.transfer import Transfer
 from tcpdiag.model.transfers.grouping import group
 from tcpdiag.model.transfers.joining import join
 from tcpdiag.model.transfers.sampling import abridged
+from tcpdiag.model.transfers.spans import partial_view
 from tcpdiag.model.units import format_bytes
 
 # The largest transfers are the ones that compete with the rest.
@@ -26,31 +31,26 @@ _ALWAYS_JUDGED, _SMALL_BYTES = 256, 1_000_000
 
 @dataclass(frozen=True)
 class Judged:
-    answers: list[Answer]
-    notes: list[str]
-    case: Case | None  # kept only for the largest, since it holds a copy of the samples
+    diagnosis: Diagnosis
+    case: Case | None = None  # kept only for the largest, since it holds a copy of the samples
 
 
-def diagnose(traces: Sequence[Trace], expect_bps: float | None = None) -> Report:
-    docket = Docket(traces, group(join(traces)), expect_bps)
-    return docket.report([docket.judge(rank) for rank in range(len(docket.transfers))])
+def diagnose(
+    traces: Sequence[Trace], expect_bps: float | None = None, rivals: Sequence[Cause] = causes.ALL
+) -> Report:
+    engine = Engine(traces, group(join(traces)), expect_bps, rivals)
+    judged = [engine.judge(rank) for rank in range(len(engine.transfers))]
+    return engine.report([each.diagnosis for each in judged], [each.case for each in judged])
 
 
-class Docket:
-    """The transfers of some traces, the largest first, to be judged one by one."""
+@dataclass(frozen=True)
+class Engine:
+    """Judges the transfers of some traces one by one, so that a caller can spread the work."""
 
-    def __init__(
-        self, traces: Sequence[Trace], transfers: list[Transfer], expect_bps: float | None
-    ) -> None:
-        self.transfers = transfers
-        self._traces = traces
-        self._expect_bps = expect_bps
-        self._sources: dict[int, Source] = {
-            id(flow.facts): trace.source for trace in traces[1:] for flow in trace.flows
-        }
-        self._by_sender: dict[str | None, list[Transfer]] = defaultdict(list)
-        for transfer in transfers[:MOST_NEIGHBOURS]:
-            self._by_sender[transfer.sender].append(transfer)
+    traces: Sequence[Trace]
+    transfers: list[Transfer]  # the largest first
+    expect_bps: float | None
+    rivals: Sequence[Cause] = causes.ALL
 
     def passes_over(self, rank: int) -> bool:
         return rank >= _ALWAYS_JUDGED and _is_small_and_well(self.transfers[rank])
@@ -58,43 +58,59 @@ class Docket:
     def judge(self, rank: int) -> Judged:
         transfer = self.transfers[rank]
         if self.passes_over(rank):
-            return Judged([_passed_over(transfer)], [], None)
-        source = self._sources.get(id(transfer.streams[0].flow.facts), self._traces[0].source)
-        examined = abridged(transfer)
-        case = Case.of(examined, source, self._expect_bps)
-        # Others can explain only a loss, and weighing them is dear.
-        if rank < MOST_NEIGHBOURS and transfer.retransmitted_segments != 0:
-            others = [other for other in self._by_sender[transfer.sender] if other is not transfer]
-            case = replace(case, others=others)
-        kept = case if rank < MOST_NEIGHBOURS else None
-        answers = crowds.tempered(phases.answers(case), examined)
-        notes = middlebox.changes(examined)
+            size = format_bytes(transfer.bytes)
+            summary = f"With {size}, it is one of many small transfers, and was not examined."
+            finding = replace(undecided.UNEXAMINED, summary=summary, to_s=transfer.seconds)
+            return Judged(Diagnosis(transfer, [finding]))
+        is_large = rank < MOST_NEIGHBOURS
+        others = [
+            each for each in self.transfers[: MOST_NEIGHBOURS * is_large] if each is not transfer
+        ]
+        case = Case.of(abridged(transfer), self._source(transfer), self.expect_bps, others)
+        account = Account(transfer, case, weighed_spans(case, self.rivals))
+        notes = middlebox.changes(case.transfer) + partial_view(transfer)
         if unlisted := transfer.unlisted.connections:
             notes.append(
                 f"Of its {transfer.connections:,} connections, {unlisted:,} were kept only as "
                 "totals. Lists and charts show the rest."
             )
-        return Judged(answers, notes, kept)
+        diagnosis = Diagnosis(
+            transfer, account.findings, notes, _budget(transfer, case), account.episodes()
+        )
+        return Judged(diagnosis, case if is_large else None)
 
-    def report(self, judged: list[Judged]) -> Report:
-        first = self._traces[0]
-        largest = [each.case for each in judged[:MOST_NEIGHBOURS] if each.case]
-        gaps = _gaps(self._traces)
+    def _source(self, transfer: Transfer) -> Source:
+        return self._sources.get(id(transfer.streams[0].flow.facts), self.traces[0].source)
+
+    @cached_property
+    def _sources(self) -> dict[int, Source]:
+        return {id(flow.facts): trace.source for trace in self.traces[1:] for flow in trace.flows}
+
+    def report(self, diagnoses: list[Diagnosis], cases: Sequence[Case | None]) -> Report:
+        first, gaps = self.traces[0], _gaps(self.traces)
         return Report(
             source=first.source,
-            diagnoses=[
-                _diagnosis(transfer, each, largest)
-                for transfer, each in zip(self.transfers, judged, strict=True)
-            ],
-            notes=neighbours.shared_limits(largest) + _repeats(self.transfers[:MOST_NEIGHBOURS]),
+            diagnoses=diagnoses,
+            notes=neighbours.notes([case for case in cases if case]),
             started_at=first.started_at,
             seconds=first.seconds,
-            lost_events=sum(trace.lost_events for trace in self._traces),
-            damaged=any(trace.damaged for trace in self._traces),
-            warnings=[warning for trace in self._traces for warning in trace.warnings]
+            lost_events=sum(trace.lost_events for trace in self.traces),
+            damaged=any(trace.damaged for trace in self.traces),
+            warnings=[warning for trace in self.traces for warning in trace.warnings]
             + describe_gaps(gaps, first.started_at),
             gaps=gaps,
         )
+
+
+def _budget(transfer: Transfer, case: Case) -> Budget:
+    edges_s, steps = case.course.edges_s - transfer.start_s, step_shares(case)
+    if not case.rows.has_clock:
+        return Budget(edges_s, steps)
+    # One end may have been watched for longer than the one that was examined.
+    unseen = np.eye(len(Holder))[[Holder.UNOBSERVED]]
+    edges_s = np.concatenate([[0], edges_s.clip(0), [max(transfer.seconds, edges_s[-1])]])
+    kept = np.diff(edges_s) > 1e-6
+    return Budget(np.append(0, edges_s[1:][kept]), np.concatenate([unseen, steps, unseen])[kept])
 
 
 def _gaps(traces: Sequence[Trace]) -> list[Gap]:
@@ -107,26 +123,6 @@ def _gaps(traces: Sequence[Trace]) -> list[Gap]:
     ]
 
 
-def _repeats(transfers: list[Transfer]) -> list[str]:
-    """A recording and a packet capture of one host show the same end, so they can't be joined."""
-    seen = Counter(
-        (
-            each.sender,
-            each.receiver,
-            each.seen_from,
-            frozenset((s.sender_port, s.receiver_port) for s in each.data_streams),
-        )
-        for each in transfers
-        if each.data_streams[0].sender_port
-    )
-    return [
-        f"{sender} to {receiver} appears {count} times with the same ports. If the files are views "
-        "of one transfer, don't add them up."
-        for (sender, receiver, *_), count in seen.items()
-        if count > 1
-    ]
-
-
 def _is_small_and_well(transfer: Transfer) -> bool:
     return (
         transfer.bytes < _SMALL_BYTES
@@ -136,34 +132,3 @@ def _is_small_and_well(transfer: Transfer) -> bool:
             for each in transfer.streams
         )
     )
-
-
-def _passed_over(transfer: Transfer) -> Answer:
-    verdict = Verdict(
-        confidence="low",
-        where="sender",
-        summary=f"With {format_bytes(transfer.bytes)}, it is one of many small transfers, and was "
-        "not examined.",
-        evidence=[],
-        next_test="Pick it out with --host or --port.",
-        candidates=["short-flows", "slow-sender", "path-full"],
-    )
-    return Answer(unknown.ABOUT, verdict, transfer.start_s, transfer.start_s + transfer.seconds)
-
-
-def _diagnosis(transfer: Transfer, judged: Judged, largest: list[Case]) -> Diagnosis:
-    first, *rest = judged.answers
-    if (case := judged.case) and first.cause == "path-loss":
-        faster = neighbours.faster_neighbour(case, largest)
-        if faster and (verdict := bad_leg.across_addresses(case, faster)):
-            first = answer(case, bad_leg.ABOUT, verdict)
-    # A control connection can break, and a receiver wait in vain, after the last data.
-    end_s = max(stream.end_s for stream in transfer.data_streams)
-    findings = [_until(end_s, each).finding(transfer.start_s) for each in (first, *rest)]
-    return Diagnosis(transfer, findings, judged.notes)
-
-
-def _until(end_s: float, found: Answer) -> Answer:
-    if found.to_s <= end_s:
-        return found
-    return replace(found, from_s=min(found.from_s, end_s), to_s=end_s)

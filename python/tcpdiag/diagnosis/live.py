@@ -3,9 +3,10 @@
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
-from tcpdiag.diagnosis.causes import unknown
-from tcpdiag.diagnosis.engine import MOST_NEIGHBOURS, Docket, Judged
-from tcpdiag.model.report import Diagnosis, Finding, Report
+from tcpdiag.diagnosis import undecided
+from tcpdiag.diagnosis.engine import MOST_NEIGHBOURS, Engine
+from tcpdiag.diagnosis.evidence.case import Case
+from tcpdiag.model.report import Diagnosis, Report
 from tcpdiag.model.trace import Trace
 from tcpdiag.model.transfer import Transfer
 from tcpdiag.model.transfers.growing import GrowingGroups
@@ -22,20 +23,7 @@ _WORK_PER_STREAM, _WORK_TO_PASS_OVER = 0.25, 0.04
 # Those that fit on a screen come first. The largest, and then the rest, share what work is left.
 _FOREMOST = 4
 
-_PENDING = [
-    Finding(
-        cause=unknown.ABOUT.cause,
-        title=unknown.ABOUT.title,
-        confidence="low",
-        where="sender",
-        from_s=0.0,
-        to_s=0.0,
-        summary="It is one of many transfers, and has not been examined yet.",
-        next_test="Pick it out with --host or --port.",
-        candidates=["short-flows", "slow-sender", "path-full"],
-    )
-]
-_UNJUDGED = Judged([], [], None)
+_PENDING = [undecided.UNEXAMINED]
 
 
 @dataclass(eq=False, slots=True)
@@ -43,11 +31,10 @@ class _State:
     """What is known of one transfer."""
 
     shown: Diagnosis
-    judged: Judged = _UNJUDGED
+    case: Case | None = None
     progress: Hashable = None  # when it was judged
     is_current: bool = False
     update: int = 0  # when it was last looked at
-    waited: int = 0  # updates, before it was last judged
     challenger: str | None = None
     wins: int = 0
 
@@ -67,28 +54,14 @@ class LiveDiagnosis:
         self._updates += 1
         transfers = self._groups.transfers(trace)
         states = self._follow(transfers)
-        docket = Docket([trace], transfers, self._expect_bps)
+        engine = Engine([trace], transfers, self._expect_bps)
         work = _MOST_WORK - self._groups.regrouped_flows / _FLOWS_PER_WORK
-        revised = self._judge(docket, states, max(work, _LEAST_WORK))
-
-        # The largest bear on one another, so they are all reported anew.
-        ranks = [
-            rank
-            for rank, state in enumerate(states[:MOST_NEIGHBOURS])
-            if state.judged is not _UNJUDGED
-        ]
-        ranks += sorted(rank for rank in revised if rank >= MOST_NEIGHBOURS)
-        judged = Docket([trace], [transfers[rank] for rank in ranks], self._expect_bps)
-        report = judged.report([states[rank].judged for rank in ranks])
-        for rank, latest in zip(ranks, report.diagnoses, strict=True):
-            state = states[rank]
-            if rank in revised or state.is_current:
-                _show(state, latest, is_steadied=state.waited <= _MOST_STEADIED_WAIT)
-            if rank >= MOST_NEIGHBOURS and state.challenger:  # it needs another look
-                state.progress, state.is_current = None, False
+        self._judge(engine, states, max(work, _LEAST_WORK))
+        report = engine.report(
+            [each.shown for each in states], [each.case for each in states[:MOST_NEIGHBOURS]]
+        )
         is_coarse, self._withheld = trace.withheld_samples > self._withheld, trace.withheld_samples
-        shown = [state.shown for state in states]
-        return replace(report, diagnoses=shown, final=False, is_coarse=is_coarse)
+        return replace(report, final=False, is_coarse=is_coarse)
 
     def _follow(self, transfers: list[Transfer]) -> list[_State]:
         earlier, self._states = self._states, {}
@@ -97,19 +70,15 @@ class LiveDiagnosis:
             identity = transfer.identity
             state = earlier.pop(identity, None) or _State(Diagnosis(transfer, _PENDING))
             if state.shown.transfer is not transfer:
-                state.shown = Diagnosis(transfer, state.shown.findings, state.shown.notes)
+                state.shown = replace(state.shown, transfer=transfer)
                 state.is_current = False
             self._states[identity] = state
             states.append(state)
         return states
 
-    def _judge(self, docket: Docket, states: list[_State], work: float) -> set[int]:
-        """Returns the ranks that it judged."""
-        for rank, state in enumerate(states):
-            if rank >= MOST_NEIGHBOURS:
-                state.judged = _UNJUDGED  # its findings are shown, and nothing more is needed
-            elif state.judged is _UNJUDGED:  # the largest need a case, to be set side by side
-                state.progress, state.is_current = None, False
+    def _judge(self, engine: Engine, states: list[_State], work: float) -> None:
+        for state in states[MOST_NEIGHBOURS:]:
+            state.case = None
         waiting = [rank for rank, state in enumerate(states) if not state.is_current]
         waiting.sort(key=lambda rank: states[rank].update)
         queues = (
@@ -117,26 +86,26 @@ class LiveDiagnosis:
             ([rank for rank in waiting if _FOREMOST <= rank < MOST_NEIGHBOURS], 0.25),
             ([rank for rank in waiting if rank >= MOST_NEIGHBOURS], 0.0),
         )
-        revised, left = set(), work
+        left = work
         for queue, kept_share in queues:
             for place, rank in enumerate(queue):
                 if place and left <= kept_share * work:
                     break
-                state, transfer = states[rank], docket.transfers[rank]
-                progress = _progress(transfer)
-                if progress != state.progress:
-                    state.judged = docket.judge(rank)
-                    state.waited = self._updates - state.update
-                    revised.add(rank)
-                    left -= _work_of(docket, rank)
-                state.progress, state.is_current, state.update = progress, True, self._updates
-        return revised
+                state, progress = states[rank], _progress(engine.transfers[rank])
+                if progress != state.progress or state.challenger:
+                    judged = engine.judge(rank)
+                    is_steadied = self._updates - state.update <= _MOST_STEADIED_WAIT
+                    _show(state, judged.diagnosis, is_steadied)
+                    state.case = judged.case
+                    left -= _work_of(engine, rank)
+                state.progress, state.update = progress, self._updates
+                state.is_current = not state.challenger
 
 
-def _work_of(docket: Docket, rank: int) -> float:
-    if docket.passes_over(rank):
+def _work_of(engine: Engine, rank: int) -> float:
+    if engine.passes_over(rank):
         return _WORK_TO_PASS_OVER
-    return 1 + _WORK_PER_STREAM * (min(len(docket.transfers[rank].streams), MOST_EXAMINED) - 1)
+    return 1 + _WORK_PER_STREAM * (min(len(engine.transfers[rank].streams), MOST_EXAMINED) - 1)
 
 
 def _progress(transfer: Transfer) -> Hashable:
@@ -153,9 +122,7 @@ def _show(state: _State, latest: Diagnosis, is_steadied: bool) -> None:
         if state.wins < _CONFIRMATIONS:
             # While it is in doubt, the verdict that stays on the screen must not look sure.
             doubted = [replace(shown[0], confidence="low"), *shown[1:]]
-            state.shown = Diagnosis(latest.transfer, doubted, latest.notes)
+            state.shown = replace(latest, findings=doubted)
             state.challenger = latest.cause
             return
-    state.challenger, state.wins = None, 0
-    if (shown, state.shown.notes) != (latest.findings, latest.notes):
-        state.shown = latest
+    state.shown, state.challenger, state.wins = latest, None, 0

@@ -7,15 +7,14 @@ memory stays flat. Each second of a transfer is charged once.
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
 
 import numpy as np
 
-from tcpdiag.diagnosis import causes
-from tcpdiag.diagnosis.engine import Docket
+from tcpdiag.diagnosis import causes, undecided
+from tcpdiag.diagnosis.engine import Engine
 from tcpdiag.model.batch import Batch, CaptureHeader
 from tcpdiag.model.builder import TraceBuilder
-from tcpdiag.model.report import Diagnosis, Finding
+from tcpdiag.model.report import Diagnosis, Episode, Finding
 from tcpdiag.model.trace import Trace
 from tcpdiag.model.transfer import Stream, Transfer
 from tcpdiag.model.transfers.grouping import group
@@ -24,7 +23,7 @@ from tcpdiag.model.transfers.streams import waiting_bytes
 
 DIRECTIONS = ("send", "receive")
 # A reset takes no time, so these are counted as well as timed.
-BREAKS = tuple(cause.ABOUT.cause for cause in causes.BREAKS)
+BREAKS = tuple(cause.id for cause in causes.ALL if cause.about.is_break)
 _FAILED = ("reset", "timed-out", "unreachable", "gone")
 
 # A verdict rests on one to two rounds: several cycles of a congestion control on a long path.
@@ -131,7 +130,9 @@ class Tally:
         marks = {transfer: self._mark(transfer) for transfer in transfers}
         due = [rank for rank, each in enumerate(transfers) if self._is_due(each, marks[each])]
         due.sort(key=lambda rank: marks[transfers[rank]].until_s)
-        for diagnosis in self._diagnoses(trace, transfers, sorted(due[:MOST_JUDGED])):
+        engine = Engine([trace], transfers, self._expect_bps)
+        for rank in due[:MOST_JUDGED]:
+            diagnosis = engine.judge(rank).diagnosis
             transfer = diagnosis.transfer
             old = marks[transfer]
             direction = DIRECTIONS[transfer.seen_from == "receiver"]
@@ -139,7 +140,7 @@ class Tally:
                 charges.milliseconds[cause, direction] += round(1000 * seconds)
             # A reset may be the far program's way of saying goodbye, which takes a moment to show.
             is_early = _has_failed(transfer) and not self._is_over(transfer)
-            is_broken = not is_early and _sure_cause(diagnosis.findings[0], transfer) in BREAKS
+            is_broken = not is_early and _sure_cause(diagnosis.findings[0]) in BREAKS
             if is_broken and not old.is_broken:
                 charges.breaks[diagnosis.cause] += 1
             until_s = max(old.until_s, transfer.end_s)
@@ -167,14 +168,6 @@ class Tally:
         last_s = max([transfer.end_s, *(flow.samples["time_s"][-1] for flow in ended)])
         return bool(self._now_s - last_s >= _OVER_AFTER_S + self._header.interval_ms / 1000)
 
-    def _diagnoses(
-        self, trace: Trace, transfers: list[Transfer], ranks: list[int]
-    ) -> list[Diagnosis]:
-        """Of some transfers, which the rest may still compete with."""
-        whole = Docket([trace], transfers, self._expect_bps)
-        part = Docket([trace], [transfers[rank] for rank in ranks], self._expect_bps)
-        return part.report([whole.judge(rank) for rank in ranks]).diagnoses
-
 
 def _key(stream: Stream) -> tuple[int, bool]:
     return stream.flow.facts.id, stream.sender is None
@@ -188,22 +181,19 @@ def _is_bulk(transfer: Transfer) -> bool:
 
 
 def _spells(diagnosis: Diagnosis, from_s: float) -> Iterator[tuple[str, float]]:
-    """Each moment from then on goes to the most important finding that held at the time."""
-    findings, to_s = diagnosis.findings, diagnosis.transfer.seconds
-    inner_s = {at for each in findings for at in (each.from_s, each.to_s) if from_s < at < to_s}
-    for start_s, end_s in pairwise([from_s, *sorted(inner_s), to_s]):
-        holding = [each for each in findings if each.from_s <= (start_s + end_s) / 2 <= each.to_s]
-        if end_s > start_s:
-            cause = _sure_cause(holding[0], diagnosis.transfer) if holding else "unknown"
-            yield cause, end_s - start_s
+    """Its episodes from then on. What they do not cover is unknown."""
+    left_s = max(diagnosis.transfer.seconds - from_s, 0)
+    for episode in diagnosis.episodes:
+        if (seconds := min(episode.to_s - max(episode.from_s, from_s), left_s)) > 0:
+            left_s -= seconds
+            yield _sure_cause(episode), seconds
+    if round(left_s, 3):
+        yield undecided.ABOUT.cause, left_s
 
 
-def _sure_cause(finding: Finding, transfer: Transfer) -> str:
+def _sure_cause(found: Finding | Episode) -> str:
     """An alert has no room for doubts, so a guess counts as no answer."""
-    # Without its opening burst, a bucket looks like any short queue in front of a steady rate.
-    lacks_proof = finding.cause == "policer" and transfer.data_streams[0].flow.facts.joined_late
-    is_sure = finding.confidence == "high" or (finding.confidence == "medium" and not lacks_proof)
-    return finding.cause if is_sure else "unknown"
+    return undecided.ABOUT.cause if found.confidence == "low" else found.cause
 
 
 def _has_failed(transfer: Transfer) -> bool:

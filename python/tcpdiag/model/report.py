@@ -3,11 +3,15 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from tcpdiag.model.budget import UNSEEN, Budget
 from tcpdiag.model.gaps import Gap
+from tcpdiag.model.proof import Proof
 from tcpdiag.model.trace import Source
 from tcpdiag.model.transfer import Transfer
 
 Confidence = Literal["high", "medium", "low"]
+# A fault is broken or mis-set. A limit works as built, and sets the pace.
+Severity = Literal["fault", "limit", "none"]
 Where = Literal["sender", "receiver", "path"]
 EvidenceValue = float | int | bool | str | list[int] | list[str] | None
 
@@ -33,6 +37,24 @@ class Finding:
     expected_bps: float | None = None
     next_test: str | None = None
     candidates: list[str] = field(default_factory=list)  # only for `unknown`
+    severity: Severity = "none"
+    share: float | None = None  # of the transfer's time, that it explains
+    at_least_bps: float | None = None  # proven for after the fix, where nothing is predicted
+    ruled_out: list[str] = field(default_factory=list)  # only for `unknown`
+    proof: Proof | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Episode:
+    """A stretch of a transfer under one cause."""
+
+    cause: str
+    confidence: Confidence
+    severity: Severity
+    from_s: float  # since the transfer began
+    to_s: float
+    lost_s: float | None  # against the best rate that the transfer held
+    lost_bytes: float | None
 
 
 @dataclass(eq=False, slots=True)  # never changed; not frozen, since thousands are made each second
@@ -40,6 +62,8 @@ class Diagnosis:
     transfer: Transfer
     findings: list[Finding]  # at least one, the most important first
     notes: list[str] = field(default_factory=list)  # such as what a middlebox changed
+    budget: Budget = UNSEEN
+    episodes: list[Episode] = field(default_factory=list)  # end to end, over the whole transfer
 
     @property
     def cause(self) -> str:
@@ -72,3 +96,4 @@ class Explanation:
     signature: str
     look_alikes: dict[str, str]  # cause -> how to tell them apart
     remedy: str
+    is_break: bool = False  # it ends a transfer, which may then be small and take no time

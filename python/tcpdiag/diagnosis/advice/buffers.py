@@ -5,6 +5,7 @@ from typing import Literal
 
 from tcpdiag.diagnosis.advice import commands, tools
 from tcpdiag.diagnosis.advice.prediction import send_buffer_bps
+from tcpdiag.diagnosis.evidence.capacity import likely_capacity_bps
 from tcpdiag.diagnosis.evidence.case import Case
 from tcpdiag.diagnosis.evidence.numbers import known, or_else
 from tcpdiag.diagnosis.evidence.parties import link_of, sysctl_of
@@ -40,7 +41,7 @@ def target_bps(case: Case) -> float:
     link = link_of(case.flow)
     link_bps = known(link.speed_bps if link and not link.virtual else None)
     hints = [
-        bps for bps in (known(case.expect_bps), case.likely_capacity_bps) if bps > case.rate_bps
+        bps for bps in (known(case.expect_bps), likely_capacity_bps(case)) if bps > case.rate_bps
     ]
     if link_bps > case.rate_bps:
         return min(max(hints, default=link_bps), link_bps)

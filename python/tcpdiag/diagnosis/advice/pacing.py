@@ -42,7 +42,11 @@ def pacing_fix(case: Case, each_bps: float, most_each_bps: float) -> str | None:
 def _fastest_neighbour_bps(case: Case) -> float:
     """fq's cap would hold the sender's other transfers too."""
     return max(
-        ((other.goodput_bps or 0) / max(len(other.data_streams), 1) for other in case.others),
+        (
+            (other.goodput_bps or 0) / max(len(other.data_streams), 1)
+            for other in case.others
+            if other.sender == case.transfer.sender
+        ),
         default=0,
     )
 

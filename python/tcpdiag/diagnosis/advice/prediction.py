@@ -4,8 +4,10 @@ import math
 from dataclasses import dataclass
 
 from tcpdiag.diagnosis.evidence import ethernet
+from tcpdiag.diagnosis.evidence.bottleneck import is_full
+from tcpdiag.diagnosis.evidence.capacity import likely_capacity_bps, proven_bps
 from tcpdiag.diagnosis.evidence.case import Case
-from tcpdiag.diagnosis.evidence.groups import telling_split
+from tcpdiag.diagnosis.evidence.groups import slow_ones_lose, split
 from tcpdiag.diagnosis.evidence.numbers import NAN, known, or_none
 from tcpdiag.diagnosis.evidence.parties import link_of, sysctl_of
 from tcpdiag.model.snapshot import BURST_BYTES
@@ -26,12 +28,18 @@ _LEAST_LOSS_EVENTS = 5
 class NextLimit:
     bps: float  # NaN where none can be seen
     source: str
+    at_least_bps: float | None = None  # what is proven instead
 
     @property
     def expected_bps(self) -> float | None:
         return or_none(self.bps)
 
     def sentence(self) -> str:
+        if self.at_least_bps:
+            return (
+                f"The next limit can't be seen from here, but the path has delivered "
+                f"{format_rate(self.at_least_bps)}{self.source}."
+            )
         if math.isnan(self.bps):
             return f"The next limit can't be seen from here{self.source}."
         return f"The next limit is {self.source}, at about {format_rate(self.bps)}."
@@ -44,7 +52,7 @@ def next_limit(
     local_bps = _local_link_bps(case, link_bps)
     path = [
         NextLimit(
-            NAN if link_bps else case.likely_capacity_bps, "the path, by the pace of its bursts"
+            NAN if link_bps else likely_capacity_bps(case), "the path, by the pace of its bursts"
         ),
         NextLimit(known(case.expect_bps), "the rate that you expect of the path"),
     ]
@@ -54,7 +62,7 @@ def next_limit(
         bound = (
             f"; the local link carries at most {format_rate(local_bps)}" if local_bps > 0 else ""
         )
-        return NextLimit(NAN, bound)
+        return NextLimit(NAN, bound, or_none(proven_bps(case)))
     others = [NextLimit(local_bps, "the local link"), NextLimit(_loss_bps(case), "the path's loss")]
     if keeps_send_buffer:
         others.append(NextLimit(send_buffer_bps(case), "the sender's buffer"))
@@ -92,11 +100,11 @@ def _local_link_bps(case: Case, link_bps: float | None) -> float:
 
 
 def _loss_bps(case: Case) -> float:
-    if case.uses_bbr or case.is_full:
+    if case.uses_bbr or is_full(case):
         return NAN
     # One leg's losses hold back only the streams that take it.
-    split = telling_split(case)
-    parts = [case.only(split.slow), case.only(split.fast)] if split else [case]
+    legs = split(case) if slow_ones_lose.shows(case) else None
+    parts = [case.only(legs.slow), case.only(legs.fast)] if legs else [case]
     if not all(part.loss_events >= _LEAST_LOSS_EVENTS * len(part.streams) for part in parts):
         return NAN
     return max(sum(part.loss_bound_bps for part in parts), case.rate_bps)

@@ -4,12 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from tcpdiag.diagnosis.evidence.parties import Parties
+from tcpdiag.diagnosis.evidence.parties import SSH_COMMS, Parties
 
 Knob = Literal["streams", "buffer", "window", "rate", "pacing", "cpu", "files", "keepalive"]
 
-# OpenSSH's channel window: 64 packets of 32 KiB, set when it is compiled.
-SSH_WINDOW_BYTES = 2 << 20
 _SEVERAL_COPIES = "that many copies at once, on different files"
 
 
@@ -20,9 +18,8 @@ class Tool:
     most_streams: float = float("inf")
 
 
-# The connection of scp, sftp and most rsyncs belongs to ssh, which does not say whom it serves.
 SSH = Tool(
-    ("ssh", "sshd", "sshd-session"),
+    SSH_COMMS,
     {
         "streams": _SEVERAL_COPIES,
         "window": "sftp's `-R` and `-B`",

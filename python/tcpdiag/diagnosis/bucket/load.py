@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tcpdiag.diagnosis.evidence.numbers import quantile, ratio
+from tcpdiag.diagnosis.evidence.timeline import Timeline
 from tcpdiag.model.series import Floats, Indexes, Series
 
 # A loss behind this much queue is the queue's. A policer may sit beside one, so the others count.
@@ -42,27 +43,13 @@ class Load:
         )
 
     @classmethod
-    def of_samples(cls, streams: Sequence[Series], mss_bytes: float) -> "Load":
-        """From series of columns.SOCKET. A loss shows when it is repaired."""
-        times = np.sort(np.concatenate([samples["time_s"] for samples in streams]))
-        times = np.unique(times[:: len(streams)])
-
-        def rises(counter: str) -> Floats:
-            totals = [np.interp(times, s["time_s"], np.nan_to_num(s[counter])) for s in streams]
-            summed: Floats = np.sum(totals, axis=0)
-            return summed[1:] - summed[:-1]
-
-        timed = rises("rtt_count")
-        rtt_s = rises("rtt_sum_us") / np.where(timed > 0, timed, np.nan) / 1e6
-        passed, lost = rises("delivered_segments"), rises("retransmitted_segments")
-        return cls(
-            times[1:],
-            passed * mss_bytes,
-            0 * passed,
-            lost * mss_bytes,
-            _carried_on(rtt_s),
-            mss_bytes,
-        )
+    def of_samples(cls, timeline: Timeline, mss_bytes: float, floor_s: float) -> "Load":
+        """A loss shows when it is repaired."""
+        rows = timeline.rows
+        passed = np.nan_to_num(timeline.summed(rows.delivered_segments)) * mss_bytes
+        lost = np.nan_to_num(timeline.summed(rows.rise("retransmitted_segments"))) * mss_bytes
+        rtt_s = _carried_on(np.maximum(timeline.rtt_s, floor_s))
+        return cls(timeline.edges_s[1:], passed, 0 * passed, lost, rtt_s, mss_bytes)
 
     @cached_property
     def total_bytes(self) -> Floats:

@@ -1,16 +1,27 @@
-from tcpdiag.diagnosis.evidence import losses
-from tcpdiag.diagnosis.evidence.case import MOSTLY, Case
-from tcpdiag.diagnosis.evidence.groups import (
-    LEAST_LOSS_RATIO,
-    Split,
-    loss_share,
-    stream_bps,
-    telling_split,
+import numpy as np
+
+from tcpdiag.diagnosis import proofs
+from tcpdiag.diagnosis.cause import (
+    ALWAYS,
+    LOSS,
+    NEVER,
+    SELDOM,
+    USUALLY,
+    Cause,
+    Verdict,
+    facts,
+    said,
+    sentences,
 )
-from tcpdiag.diagnosis.evidence.measures import Measures
-from tcpdiag.diagnosis.verdict import Verdict, facts, sure_if
+from tcpdiag.diagnosis.evidence import addresses, bottleneck, drops, groups, losses
+from tcpdiag.diagnosis.evidence.case import NETWORK, Case
+from tcpdiag.diagnosis.evidence.numbers import NAN, mean, or_else
+from tcpdiag.model.proof import Bar, Proof
 from tcpdiag.model.report import Explanation
-from tcpdiag.model.units import format_share, significant
+from tcpdiag.model.units import (
+    format_share,
+    significant,
+)
 
 ABOUT = Explanation(
     cause="bad-leg",
@@ -27,105 +38,132 @@ ABOUT = Explanation(
 )
 
 _CHECK_MEMBERS = "Check the error counters of each member of the bonds and ECMP groups on the path."
-
-# More than streams on a sound leg lose with no queue.
-_CROWDED_LOSS = 0.01
-# Multiples of the RTT's noise, and of the clumps that chance makes, that a faulty link stays under.
-_BURST_QUEUE, _BURST_CLUMP = 2.5, 2
+_MOST_BARS = 64
 
 
-def assess(case: Case) -> Verdict | None:
-    split = telling_split(case)
-    if not split:
-        return None
-    # Without SACK, whichever stream loses a burst is left repairing it for the rest of the run.
-    if case.flow.facts.sack is False or _overflows_by_itself(case, case.only(split.slow)):
-        return None
-    if loss_share(split.fast) > _CROWDED_LOSS and not case.bottleneck.has_standing_queue:
-        return None  # a policer, too, lets one of BBR's streams crowd out another
+def _verdict(case: Case) -> Verdict:
+    case = case.whole
+    if not (split := groups.split(case)) or addresses.faster_neighbour(case):
+        return _across_addresses(case)
+    slow, fast = case.only(split.slow), case.only(split.fast)
     count = len(split.slow) + len(split.fast)
-
-    ports = sorted({each.stream.sender_port for each in split.slow if each.stream.sender_port})
-    summary = (
-        f"{len(split.slow)} of {count} streams keep losing {format_share(loss_share(split.slow))} "
-        "of packets and run "
-        f"{significant(float(f'{split.slowdown:.2g}'))} times slower than the rest."
+    slow_bps, fast_bps = (mean(case.stream_bps[each]) for each in (split.slow, split.fast))
+    # The other streams' overflows take packets from these too, and are no fault of the leg.
+    leg_loss = (
+        or_else(losses.idle_loss_share(slow), slow.loss_share)
+        if fast.lost_segments
+        else slow.loss_share
     )
-    fix = [_CHECK_MEMBERS]
-    if member := _local_member(split):
-        summary += f" They all leave by {member}, and no fast stream does."
-        fix = [
-            f"On {case.sender_name}, check the cable, optic and error counters of {member}, or "
-            "take it out of the bond."
-        ]
-    others_held = case.only(split.fast).network_share < MOSTLY
-    if case.is_full:
-        summary += " The others fill the path, but a job waits for its slowest stream."
-    # Streams held by their own hosts would all run as the fast ones do.
-    expected_bps = stream_bps(split.fast) * count if others_held and not case.is_full else None
-    # It explains the losses, so it claims no less of the time than a vaguer account of them does.
-    held_share = max(len(split.slow) / count, case.network_share)
+    member, is_full = _local_member(case, split), bottleneck.is_full(case)
+    streams = [case.all_streams[at] for at in split.slow]
+    # In a download it is the receiver's ports that tell the streams apart.
+    is_download = streams[0].flow.facts.is_server is (streams[0].sender is not None)
     return Verdict(
-        confidence=sure_if(split.is_sure),
         where="sender" if member else "path",
-        summary=summary,
+        summary=sentences(
+            f"{len(split.slow)} of {count} streams keep losing {format_share(leg_loss)} of packets and run {significant(float(f'{split.slowdown:.2g}'))} times slower than the rest.",
+            f"They all leave by {member}, and no fast stream does." * bool(member),
+            "The others fill the path, but a job waits for its slowest stream." * is_full,
+        ),
         evidence=facts(
-            ("slow_sender_ports", ports),
-            ("slow_receiver_ports", _receiver_ports(split.slow)),
-            ("slow_stream_bps", stream_bps(split.slow), "bit/s"),
-            ("fast_stream_bps", stream_bps(split.fast), "bit/s"),
-            ("slow_loss", loss_share(split.slow), "share"),
-            ("fast_loss", loss_share(split.fast), "share"),
+            (
+                "slow_sender_ports",
+                sorted({each.sender_port for each in streams if each.sender_port}),
+            ),
+            (
+                "slow_receiver_ports",
+                sorted(each.receiver_port for each in streams if each.receiver_port)
+                if is_download
+                else None,
+            ),
+            ("slow_stream_bps", slow_bps, "bit/s"),
+            ("fast_stream_bps", fast_bps, "bit/s"),
+            ("slow_loss", leg_loss, "share"),
+            ("fast_loss", fast.loss_share, "share"),
             ("bond_member", member),
         ),
-        fix=fix,
-        expected_bps=expected_bps,
-        binding=1 if case.is_full or not others_held else held_share,
+        fix=[
+            f"On {case.sender_name}, check the cable, optic and error counters of {member}, or take it out of the bond."
+            if member
+            else _CHECK_MEMBERS
+        ],
+        proof=_bars(case, split, is_download),
+        # Streams held by their own hosts would all run as the fast ones do.
+        expected_bps=fast_bps * count
+        if fast.share(*NETWORK) < 0.5 and case.sees_sender and not is_full
+        else None,
     )
 
 
-def _overflows_by_itself(case: Case, slow: Case) -> bool:
-    """On a path with no standing queue, losses in clumps behind one come from a stream's bursts."""
-    if case.is_full or case.bottleneck.has_standing_queue:
-        return False
-    if case.sees_sender:
-        queued = slow.queue_at_loss_s > _BURST_QUEUE * case.bottleneck.noise_s
-        return queued and not losses.clump_size(slow) < losses.SCATTERED
-    return losses.clump_size(slow) > _BURST_CLUMP
-
-
-def _receiver_ports(streams: list[Measures]) -> list[int] | None:
-    """In a download it is the receiver's ports that tell the streams apart."""
-    first = streams[0]
-    if first.facts.is_server is not (first.stream.sender is not None):
-        return None
-    return sorted(each.stream.receiver_port for each in streams if each.stream.receiver_port)
-
-
-def _local_member(split: Split) -> str | None:
-    slow = {each.facts.bond_member for each in split.slow if each.stream.sender}
-    fast = {each.facts.bond_member for each in split.fast}
+def _local_member(case: Case, split: groups.Split) -> str | None:
+    slow, fast = (
+        {stream.sender.facts.bond_member for at in group if (stream := case.all_streams[at]).sender}
+        for group in (split.slow, split.fast)
+    )
     return slow.pop() if len(slow) == 1 and not slow & fast else None
 
 
-def across_addresses(slow: Case, fast: Case) -> Verdict | None:
+def _bars(case: Case, split: groups.Split, is_download: bool) -> Proof:
+    ranked = np.append(split.slow, split.fast)[::-1]
+    bars = [
+        Bar(
+            str(
+                case.all_streams[at].receiver_port
+                if is_download
+                else case.all_streams[at].sender_port
+            ),
+            float(case.stream_bps[at]),
+            format_share(case.stream_lost[at] / max(case.stream_sent[at], 1)),
+            at in split.slow,
+        )
+        for at in ranked[:: -(-len(ranked) // _MOST_BARS)]
+    ]
+    caption = "Each stream keeps to one leg, so a faulty leg splits them into two groups. Labels give the share lost after the opening ramp."
+    return Proof("Streams ranked by rate", "b/s", caption, bars=bars)
+
+
+def _across_addresses(case: Case) -> Verdict:
     """A bond that hashes on addresses alone keeps all of a host pair's streams on one leg."""
-    if not slow.loss_share >= LEAST_LOSS_RATIO * fast.loss_share and not fast.is_full:
-        return None
-    slow_bps, fast_bps = stream_bps(slow.streams), stream_bps(fast.streams)
+    other = addresses.faster_neighbour(case)
+    slow_bps, fast_bps = mean(case.stream_bps), addresses.stream_bps(other) if other else NAN
     return Verdict(
-        confidence="medium",
         where="path",
-        summary=f"It loses {format_share(slow.loss_share)} of packets, while {fast.sender_name} to "
-        f"{fast.receiver_name}, between the same subnets, runs "
-        f"{significant(float(f'{fast_bps / slow_bps:.2g}'))} times faster. They take different "
-        "legs, or else the slow host's own link is faulty.",
+        summary=sentences(
+            said("It loses {} of packets.", (format_share, case.loss_share)),
+            f"{other.sender} to {other.receiver}, between the same subnets, runs {significant(float(f'{fast_bps / slow_bps:.2g}'))} times faster. They take different legs, or else the slow host's own link is faulty."
+            if other
+            else "",
+        ),
         evidence=facts(
             ("slow_stream_bps", slow_bps, "bit/s"),
             ("fast_stream_bps", fast_bps, "bit/s"),
-            ("slow_loss", slow.loss_share, "share"),
-            ("fast_loss", fast.loss_share, "share"),
+            ("slow_loss", case.loss_share, "share"),
         ),
         fix=[_CHECK_MEMBERS, "Check the slow host's own port too."],
+        proof=proofs.rate(
+            case,
+            "Goodput against the neighbour's",
+            "Both cross the same path.",
+            {"the neighbour, for as many streams": fast_bps * case.at_once},
+        ),
         next_test="Give the slow host another address. If its rate changes, the fault is in a leg.",
+        is_in_doubt=True,
     )
+
+
+CAUSE = Cause(
+    ABOUT,
+    "fault",
+    LOSS,
+    {
+        groups.slow_ones_lose: ALWAYS,
+        groups.streams_part: USUALLY,
+        groups.slow_ones_overflow: NEVER,
+        losses.lacks_sack: NEVER,
+        drops.host_drops_them: NEVER,
+        losses.resends_needlessly: SELDOM,
+    },
+    _verdict,
+    test=lambda case: case.active_test("ports", "-P 16 -t 60"),
+    prior=-2.5,
+)

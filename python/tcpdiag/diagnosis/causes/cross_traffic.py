@@ -1,12 +1,26 @@
 import numpy as np
 
-from tcpdiag.diagnosis.evidence import windows
-from tcpdiag.diagnosis.evidence.case import MOSTLY, PARTLY, Case
-from tcpdiag.diagnosis.evidence.numbers import median, quantile
+from tcpdiag.diagnosis import proofs
+from tcpdiag.diagnosis.cause import (
+    ALWAYS,
+    LOSS,
+    NEVER,
+    SELDOM,
+    Cause,
+    Verdict,
+    facts,
+    said,
+    sentences,
+)
+from tcpdiag.diagnosis.evidence import bottleneck, groups, losses, ports, turns, windows
+from tcpdiag.diagnosis.evidence.case import Case
+from tcpdiag.diagnosis.evidence.numbers import median, or_none
 from tcpdiag.diagnosis.evidence.parties import SCAVENGER_DSCPS
-from tcpdiag.diagnosis.verdict import Verdict, facts, sure_if
 from tcpdiag.model.report import Explanation
-from tcpdiag.model.units import format_rate, format_seconds
+from tcpdiag.model.units import (
+    format_rate,
+    format_seconds,
+)
 
 ABOUT = Explanation(
     cause="cross-traffic",
@@ -21,64 +35,70 @@ ABOUT = Explanation(
     remedy="Transfer at another time, use more streams, or ask for capacity.",
 )
 
-# While a link has a queue it sends flat out, so a rate this far below its best went to others.
-_SQUEEZED = 0.78
-_CLEARLY_SQUEEZED = 0.6
-_LEAST_SHARE_OF_TIME = 0.3
 
-
-def assess(case: Case) -> Verdict | None:
-    timeline = case.whole_timeline
-    noise_s = case.bottleneck.noise_s
-    rates, times = timeline.smooth_rate_bps, timeline.edges_s
-    # The last step has no neighbour to even it out.
-    best_bps = quantile(rates[:-1], 1)
-    steady = (times[:-1] >= case.steady_from_s) & (times[1:] <= case.steady_to_s)
-    queued = timeline.rtt_low_s - case.floor_s > noise_s
-    squeezed = steady & queued & (rates < _SQUEEZED * best_bps)
-    if squeezed.sum() < max(_LEAST_SHARE_OF_TIME * steady.sum(), 3):
-        return None
-    first, last = np.flatnonzero(squeezed)[[0, -1]]
-    during = case.during(float(times[first]), float(times[last + 1]))
-    if during.network_share < MOSTLY or during.stalled_share >= _LEAST_SHARE_OF_TIME / 2:
-        return None
-    if during.typical(lambda stream: stream.flight_bytes) < during.mss_bytes:
-        return None  # mostly idle, so not squeezed
-    # A receiver that is short of room holds back its ACKs, which looks like a queue too.
-    if not during.shows_its_rtt or windows.held_shrunken(during) >= PARTLY:
-        return None
-
-    rate_bps = median(rates[squeezed])
-    rtt_s = median(np.fmax(timeline.rtt_s, timeline.rtt_low_s)[squeezed])
-    summary = (
-        f"The rate falls from {format_rate(best_bps)} to {format_rate(rate_bps)}, while a queue "
-        f"holds the RTT at {format_seconds(rtt_s)}, over a floor of "
-        f"{format_seconds(case.floor_s)}. The link is busy with someone else's packets."
+def _verdict(case: Case) -> Verdict:
+    timeline, squeeze = case.timeline, bottleneck.squeeze(case)
+    steps = squeeze.steps if squeeze.steps.any() else timeline.seconds > 0
+    rate_bps, rtt_s = (
+        median(timeline.smooth_rate_bps[steps]),
+        median(np.fmax(timeline.rtt_s, timeline.rtt_low_s)[steps]),
     )
+    scavenger = SCAVENGER_DSCPS.get(case.dscp or 0)
     fix = [
-        "Transfer at a quieter time, use more streams for a larger share, or ask who else uses the "
-        "link."
+        "Transfer at a quieter time, use more streams for a larger share, or ask who else uses the link."
     ]
-    if scavenger := SCAVENGER_DSCPS.get(case.dscp or 0):
-        summary += f" It is marked as scavenger traffic (DSCP {scavenger}), and yields by design."
+    if scavenger:
         fix.insert(0, "Stop marking the transfer as scavenger traffic, if it should not yield.")
-    from_the_start = times[first] <= case.steady_from_s + timeline.step_s
-    to_the_end = during.to_s >= case.steady_to_s - 2 * timeline.step_s
+    from_the_start = timeline.times_s[steps][0] <= case.whole.steady_from_s + 0.5
     return Verdict(
-        confidence=sure_if(rate_bps < _CLEARLY_SQUEEZED * best_bps and not from_the_start),
         where="path",
-        summary=summary,
+        summary=sentences(
+            said(
+                "The rate falls from {} to {}, while a queue holds the RTT at {}, over a floor of {}. The link is busy with someone else's packets.",
+                (format_rate, squeeze.best_bps),
+                (format_rate, rate_bps),
+                (format_seconds, rtt_s),
+                (format_seconds, case.floor_s),
+            ),
+            f"It is marked as scavenger traffic (DSCP {scavenger}), and yields by design."
+            * bool(scavenger),
+        ),
         evidence=facts(
-            ("best_bps", best_bps, "bit/s"),
+            ("best_bps", squeeze.best_bps, "bit/s"),
             ("squeezed_bps", rate_bps, "bit/s"),
             ("queue_delay_ms", (rtt_s - case.floor_s) * 1000, "ms"),
-            ("loss", during.loss_share, "share"),
+            ("loss", case.loss_share, "share"),
             ("dscp", case.dscp if scavenger else None),
         ),
         fix=fix,
-        expected_bps=None if from_the_start else best_bps,
-        span=(
-            case.from_s if from_the_start else during.from_s,
-            case.to_s if to_the_end else during.to_s,
+        proof=proofs.rate(
+            case,
+            "Goodput against its best",
+            "While a link has a queue it sends flat out, so what is missing went to others.",
+            {"best": squeeze.best_bps},
         ),
+        expected_bps=None if from_the_start else or_none(squeeze.best_bps),
+        is_in_doubt=from_the_start,
     )
+
+
+CAUSE = Cause(
+    ABOUT,
+    "limit",
+    LOSS,
+    {
+        bottleneck.is_squeezed: ALWAYS,
+        bottleneck.queue_stands: ALWAYS,
+        losses.loses_with_room: SELDOM,
+        losses.repairs_slowly: NEVER,
+        windows.reader_lags: NEVER,
+        ports.at_a_cap: NEVER,
+        ports.queues_at_home: NEVER,
+        groups.frees_nothing: NEVER,
+        turns.comes_in_turns: NEVER,
+    },
+    _verdict,
+    test=lambda case: case.active_test("ports"),
+    prior=-2.0,
+    reads_the_total=True,
+)

@@ -1,15 +1,25 @@
-from collections.abc import Iterable
-
+from tcpdiag.diagnosis import proofs
 from tcpdiag.diagnosis.advice import commands
+from tcpdiag.diagnosis.cause import (
+    ALWAYS,
+    BEHIND_THE_NETWORK,
+    CONGESTION,
+    DISGUISED,
+    OWN,
+    Cause,
+    Verdict,
+    facts,
+)
+from tcpdiag.diagnosis.evidence import stalls
 from tcpdiag.diagnosis.evidence.case import Case
-from tcpdiag.diagnosis.evidence.numbers import known, or_else
 from tcpdiag.diagnosis.evidence.parties import sysctl_of
-from tcpdiag.diagnosis.evidence.stalls import Stall, stall_of
-from tcpdiag.diagnosis.verdict import Verdict, facts, sure_if
+from tcpdiag.model.budget import Holder
 from tcpdiag.model.report import Explanation
-from tcpdiag.model.series import Series
-from tcpdiag.model.transfer import Stream
-from tcpdiag.model.units import counted, format_bytes, format_seconds
+from tcpdiag.model.units import (
+    counted,
+    format_bytes,
+    format_seconds,
+)
 
 ABOUT = Explanation(
     cause="mtu-blackhole",
@@ -21,34 +31,18 @@ ABOUT = Explanation(
     look_alikes={"connection-cut": "There full segments had been passing."},
     remedy="Make the MTUs agree, or let ICMP 'fragmentation needed' and 'packet too big' through. "
     "net.ipv4.tcp_mtu_probing=1 works round it.",
+    is_break=True,
 )
 
-# Greetings and a key exchange, all in small packets, stay below this.
-_GREETING_MOST_BYTES = 16_000
 
-
-def assess(case: Case) -> Verdict | None:
-    stuck = _stuck(case.views)
-    on_data = len(stuck) >= len(case.views) / 2
-    if not on_data:
-        if not all(stream.bytes <= _GREETING_MOST_BYTES for stream in case.views):
-            return None
-        # A receiver gets no data to judge by, but its own first long message is lost as well.
-        stuck = _stuck(each for each in case.transfer.streams if each.role == "control")
-    if not stuck:
-        return None
-    stall = max(stuck, key=lambda each: each.timeouts)
+def _verdict(case: Case) -> Verdict:
+    stall = max(stalls.stuck_from_the_start(case.whole), key=lambda each: each.timeouts)
     mss = case.mss_bytes
-    # ping's header is 8 bytes where TCP's, with timestamps, is 32.
-    ping = f"ping -M do -s {mss + 24:.0f} {case.quoted_receiver}"
     setting = "net.ipv4.tcp_mtu_probing"
     probing = commands.raise_sysctl(setting, 1, sysctl_of(case.sender, setting))
     return Verdict(
-        confidence=sure_if(on_data and stall.timeouts >= 3),
         where="path",
-        summary=f"The handshake passed, but no {mss:.0f}-byte segment has, in "
-        f"{format_seconds(stall.seconds)} and {counted(stall.timeouts, 'timeout')}. Only "
-        f"{format_bytes(case.transfer.bytes)} arrived.",
+        summary=f"The handshake passed, but no {mss:.0f}-byte segment has, in {format_seconds(stall.seconds)} and {counted(stall.timeouts, 'timeout')}. Only {format_bytes(case.transfer.bytes)} arrived.",
         evidence=facts(
             ("mss_bytes", mss, "B"), ("timeouts", stall.timeouts), ("stalled_s", stall.seconds, "s")
         ),
@@ -56,20 +50,25 @@ def assess(case: Case) -> Verdict | None:
             "Find the link with the smaller MTU, or the filter that blocks ICMP.",
             *([f"Until then, on {case.sender_name}: `{probing}`"] if probing else []),
         ],
-        next_test=ping,
+        proof=proofs.progress(case),
+        next_test=_ping(case),
+        span=(case.whole.from_s, case.whole.to_s),
+        is_in_doubt=stalls.nothing_large_passes(case) < 1,
     )
 
 
-def _stuck(streams: Iterable[Stream]) -> list[Stall]:
-    senders = (stream.sender for stream in streams if stream.sender)
-    stalls = (stall_of(flow) for flow in senders if _only_small_passed(flow.samples))
-    return [stall for stall in stalls if stall]
+def _ping(case: Case) -> str:
+    # ping's header is 8 bytes where TCP's, with timestamps, is 32.
+    return f"ping -M do -s {case.mss_bytes + 24:.0f} {case.quoted_receiver}"
 
 
-def _only_small_passed(samples: Series) -> bool:
-    acked, mss = known(samples.last("acked_bytes")), known(samples.last("mss_bytes"))
-    segments = or_else(known(samples.last("delivered_segments")), 1)
-    full_size_waits = known(samples.highest("flight_bytes")) >= mss
-    return (
-        full_size_waits and acked <= _GREETING_MOST_BYTES and acked < 0.7 * mss * max(segments, 1)
-    )
+CAUSE = Cause(
+    ABOUT,
+    "fault",
+    {Holder.STALL: OWN} | dict.fromkeys((*CONGESTION, *BEHIND_THE_NETWORK), DISGUISED),
+    {stalls.nothing_large_passes: ALWAYS},
+    _verdict,
+    test=_ping,
+    prior=-1.0,
+    is_event=True,
+)

@@ -1,9 +1,20 @@
+from tcpdiag.diagnosis import figures, proofs
 from tcpdiag.diagnosis.advice import buffers, options
 from tcpdiag.diagnosis.advice.prediction import next_limit
-from tcpdiag.diagnosis.evidence import windows
-from tcpdiag.diagnosis.evidence.case import MOSTLY, PARTLY, Case
-from tcpdiag.diagnosis.evidence.viewpoint import LARGEST_UNSCALED_BYTES
-from tcpdiag.diagnosis.verdict import Verdict, facts, sure_if
+from tcpdiag.diagnosis.cause import (
+    ALWAYS,
+    CONGESTION,
+    DISGUISED,
+    SELDOM,
+    SHARED,
+    Cause,
+    Verdict,
+    facts,
+    sentences,
+)
+from tcpdiag.diagnosis.evidence import bottleneck, windows
+from tcpdiag.diagnosis.evidence.case import Case
+from tcpdiag.model.budget import Holder
 from tcpdiag.model.report import Explanation
 
 ABOUT = Explanation(
@@ -19,22 +30,34 @@ ABOUT = Explanation(
 _SETTING = "net.ipv4.tcp_window_scaling"
 
 
-def assess(case: Case) -> Verdict | None:
-    held = windows.held_at_top(case)
-    scaling = case.flow.facts.window_scaling
-    # A scaled window is a multiple of a power of two, so it is never this odd number.
-    unscaled = scaling is False or (scaling is None and held.window_bytes == LARGEST_UNSCALED_BYTES)
-    if not unscaled or not held.share >= PARTLY or case.is_full:
-        return None
+def _verdict(case: Case) -> Verdict:
     blame = options.blame(case, _SETTING, "window-scale", lambda end: end.allows_window_scaling)
     after = next_limit(case)
     return Verdict(
-        confidence=sure_if(held.share >= MOSTLY),
         where=blame.where,
-        summary=f"{held.sentences()} {blame.sentence} {after.sentence()}",
-        evidence=facts(("window_scaling", False)) + held.evidence(),
+        summary=sentences(figures.window_sentences(case), blame.sentence, after.sentence()),
+        evidence=facts(("window_scaling", False)) + figures.window_evidence(case),
         fix=[*blame.fix, *buffers.next_buffer_fix(case), *buffers.streams_fix(case)],
+        proof=proofs.window(case),
         expected_bps=after.expected_bps,
+        at_least_bps=after.at_least_bps,
         next_test=blame.next_test,
-        binding=held.share,
     )
+
+
+CAUSE = Cause(
+    ABOUT,
+    "fault",
+    {Holder.PEER_WINDOW: SHARED} | dict.fromkeys((*CONGESTION, Holder.SEND_BUFFER), DISGUISED),
+    {
+        windows.lacks_scaling: ALWAYS,
+        windows.window_binds: ALWAYS,
+        windows.reader_lags: SELDOM,
+        bottleneck.queue_stands: SELDOM,
+        bottleneck.runs_at_link_pace: SELDOM,
+    },
+    _verdict,
+    test=lambda case: case.active_test("windows", "-P 4"),
+    rate_bps=windows.allowed_bps,
+    prior=-5.0,  # its two signs go together
+)

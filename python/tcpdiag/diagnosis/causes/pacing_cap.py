@@ -1,16 +1,29 @@
+from tcpdiag.diagnosis import proofs
 from tcpdiag.diagnosis.advice import commands
+from tcpdiag.diagnosis.advice.pacing import device_name
 from tcpdiag.diagnosis.advice.prediction import next_limit
 from tcpdiag.diagnosis.advice.tools import option
-from tcpdiag.diagnosis.evidence import ethernet
-from tcpdiag.diagnosis.evidence.case import MOSTLY, Case
-from tcpdiag.diagnosis.evidence.numbers import mean
-from tcpdiag.diagnosis.evidence.parties import link_of
-from tcpdiag.diagnosis.evidence.pauses import rhythm
-from tcpdiag.diagnosis.verdict import Verdict, facts
-from tcpdiag.model.columns import Limit
-from tcpdiag.model.host import Link, Qdisc
+from tcpdiag.diagnosis.cause import (
+    ALWAYS,
+    BEHIND_THE_NETWORK,
+    SELDOM,
+    SHARED,
+    SOMETIMES,
+    USUALLY,
+    Cause,
+    Verdict,
+    facts,
+    said,
+    sentences,
+)
+from tcpdiag.diagnosis.evidence import bottleneck, ports
+from tcpdiag.diagnosis.evidence.case import Case
+from tcpdiag.diagnosis.evidence.numbers import NAN
+from tcpdiag.model.budget import Holder
 from tcpdiag.model.report import Explanation
-from tcpdiag.model.units import format_rate
+from tcpdiag.model.units import (
+    format_rate,
+)
 
 ABOUT = Explanation(
     cause="pacing-cap",
@@ -25,92 +38,83 @@ ABOUT = Explanation(
     remedy="Raise or remove the cap. Some pacing, a little below the path's rate, is good.",
 )
 
-# Timers run late and headers count, so a capped flow stays a little under its cap.
-_AT_CAP = (0.85, 1.05)
 
-
-def assess(case: Case) -> Verdict | None:
-    return _socket_cap(case) or _qdisc_cap(case) or _from_packets(case)
-
-
-def _from_packets(case: Case) -> Verdict | None:
-    if rhythm(case) is not Limit.PACING:
-        return None
+def _verdict(case: Case) -> Verdict:
+    if not (cap := ports.cap(case)):
+        return _unseen_cap(case)
+    device = device_name(case)
+    if not cap.qdisc:
+        set_by = "SO_MAX_PACING_RATE"
+        fix = f", stop the application from setting {set_by}{option(case, 'pacing')}, or raise it"
+    elif cap.is_for_each:
+        set_by, fix = (
+            f"fq's maxrate on {device}",
+            f", lift the cap with `{commands.lift_fq_cap(device)}`, or raise maxrate",
+        )
+    else:
+        set_by, fix = (
+            f"the {cap.qdisc.kind} shaper on {device}",
+            f": `{commands.remove_shaper(device)}`, or raise its rate",
+        )
+    after, parts = next_limit(case, keeps_send_buffer=True), case.at_once if cap.is_for_each else 1
+    if after.bps / parts > cap.bps:
+        fix += f" to {format_rate(after.bps / parts)}"
+    subject = "each stream" if cap.is_for_each else "the transfer"
     return Verdict(
-        confidence="low",
         where="sender",
-        summary=f"Packets leave evenly spaced at {format_rate(case.rate_bps)}, and meet no queue "
-        "or loss. A tool that keeps to a rate in small writes would look the same.",
-        evidence=facts(("steady_bps", case.rate_bps, "bit/s")),
-        fix=[
-            f"On {case.sender_name}, look for a shaper or maxrate in `tc qdisc`, and for a pacing "
-            "option of the tool."
-        ],
-        next_test=case.record_the_sender,
-    )
-
-
-def _at_cap(rate_bps: float, cap_bps: float) -> bool:
-    return _AT_CAP[0] * cap_bps <= rate_bps <= _AT_CAP[1] * cap_bps
-
-
-def _socket_cap(case: Case) -> Verdict | None:
-    capped = mean(_at_cap(each.rate_bps, each.typical("pacing_cap_bps")) for each in case.streams)
-    if not capped >= MOSTLY:
-        return None
-    cap_bps = case.typical(lambda stream: stream.typical("pacing_cap_bps"))
-    fix = (
-        f"On {case.sender_name}, stop the application from setting SO_MAX_PACING_RATE"
-        f"{option(case, 'pacing')}, or raise it"
-    )
-    return _verdict(case, cap_bps, "SO_MAX_PACING_RATE", "each stream", fix)
-
-
-def _qdisc_cap(case: Case) -> Verdict | None:
-    link = link_of(case.sender)
-    if not link or (case.time_share("backlogged_us") < MOSTLY and not case.is_full):
-        return None
-    for qdisc in link.qdiscs:
-        if not qdisc.rate_bps or _stands_for_the_wire(qdisc, link):
-            continue
-        goodput_bps = ethernet.goodput_bps(qdisc.rate_bps, case.mss_bytes, case.is_ipv6, False)
-        if qdisc.kind == "fq" and _at_cap(case.typical(lambda each: each.rate_bps), goodput_bps):
-            fix = (
-                f"On {case.sender_name}, lift the cap with `{commands.lift_fq_cap(link.name)}`, "
-                "or raise maxrate"
-            )
-            return _verdict(
-                case, qdisc.rate_bps, f"fq's maxrate on {link.name}", "each stream", fix
-            )
-        if qdisc.kind != "fq" and _at_cap(case.rate_bps, goodput_bps):
-            remove = commands.remove_shaper(link.name)
-            fix = f"On {case.sender_name}: `{remove}`, or raise its rate"
-            shaper = f"the {qdisc.kind} shaper on {link.name}"
-            return _verdict(case, qdisc.rate_bps, shaper, "the transfer", fix)
-    return None
-
-
-def _stands_for_the_wire(qdisc: Qdisc, link: Link) -> bool:
-    """A shaper at the link's own speed takes nothing away."""
-    return bool(qdisc.rate_bps and link.speed_bps and qdisc.rate_bps >= 0.95 * link.speed_bps)
-
-
-def _verdict(case: Case, cap_bps: float, set_by: str, subject: str, fix: str) -> Verdict:
-    per_stream = subject == "each stream"
-    after = next_limit(case, keeps_send_buffer=True)
-    next_bps = after.bps / (len(case.streams) if per_stream else 1)
-    if next_bps > cap_bps:
-        fix += f" to {format_rate(next_bps)}"
-    return Verdict(
-        confidence="high",
-        where="sender",
-        summary=f"The cap of {format_rate(cap_bps)} on {subject} comes from {set_by}, and the "
-        f"transfer runs at {format_rate(case.rate_bps)}. {after.sentence()}",
+        summary=sentences(
+            f"The cap of {format_rate(cap.bps)} on {subject} comes from {set_by}.",
+            said("The transfer runs at {}.", (format_rate, case.rate_bps)),
+            after.sentence(),
+        ),
         evidence=facts(
-            ("cap_bps", cap_bps, "bit/s"),
+            ("cap_bps", cap.bps, "bit/s"),
             ("set_by", set_by),
             ("steady_bps", case.rate_bps, "bit/s"),
         ),
-        fix=[f"{fix}."],
+        fix=[f"On {case.sender_name}{fix}."],
+        proof=proofs.rate(
+            case,
+            "Goodput against this host's cap",
+            "A cap counts headers too, so goodput runs a few percent below it.",
+            {"cap": cap.bps * parts},
+        ),
         expected_bps=after.expected_bps,
+        at_least_bps=after.at_least_bps,
     )
+
+
+def _unseen_cap(case: Case) -> Verdict:
+    how = (
+        "Its packets wait inside the sender, in a shaper or a link that this source does not show."
+        if ports.queues_at_home.shows(case)
+        else "Its packets leave evenly spaced. A tool that keeps to a rate in small writes would look the same."
+    )
+    return Verdict(
+        where="sender",
+        summary=sentences(said("It holds {}.", (format_rate, case.rate_bps)), how),
+        evidence=facts(("steady_bps", case.rate_bps, "bit/s")),
+        fix=[
+            f"On {case.sender_name}, look for a shaper or maxrate on every device with `tc -s qdisc`, and for a pacing option of the tool."
+        ],
+        proof=proofs.rate(case, "Goodput over time", "A cap holds the rate as steady as a clock."),
+        next_test=None if case.sees_every_ack else case.record_the_sender,
+        is_in_doubt=True,
+    )
+
+
+CAUSE = Cause(
+    ABOUT,
+    "limit",
+    BEHIND_THE_NETWORK | {Holder.LOCAL_QUEUE: SHARED, Holder.CONGESTION_CONTROL: SHARED},
+    {
+        ports.is_held_at_home: ALWAYS,
+        ports.at_a_cap: SOMETIMES,
+        bottleneck.rate_is_clipped: USUALLY,
+        ports.at_line_rate: SELDOM,
+        ports.port_is_slow: SELDOM,
+    },
+    _verdict,
+    test=lambda case: "tc -s qdisc",
+    rate_bps=lambda case: (0.7 * bottleneck.bottleneck(case).plateau_bps, NAN),
+)

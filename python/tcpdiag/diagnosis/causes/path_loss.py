@@ -1,11 +1,36 @@
-from tcpdiag.diagnosis.causes import unknown
-from tcpdiag.diagnosis.evidence import groups, losses
+from tcpdiag.diagnosis import figures, proofs
+from tcpdiag.diagnosis.advice import commands
+from tcpdiag.diagnosis.cause import (
+    ALWAYS,
+    LOSS,
+    NEVER,
+    SELDOM,
+    SOMETIMES,
+    USUALLY,
+    Cause,
+    Verdict,
+    facts,
+    said,
+    sentences,
+)
+from tcpdiag.diagnosis.evidence import (
+    bottleneck,
+    buckets,
+    capacity,
+    drops,
+    groups,
+    losses,
+    offload,
+    stalls,
+)
 from tcpdiag.diagnosis.evidence.case import Case
 from tcpdiag.diagnosis.evidence.numbers import or_none
-from tcpdiag.diagnosis.evidence.offload import loses_whole_bursts
-from tcpdiag.diagnosis.verdict import Verdict, facts, sure_if
 from tcpdiag.model.report import Explanation
-from tcpdiag.model.units import format_rate, format_seconds, format_share
+from tcpdiag.model.units import (
+    format_rate,
+    format_seconds,
+    format_share,
+)
 
 ABOUT = Explanation(
     cause="path-loss",
@@ -21,53 +46,71 @@ ABOUT = Explanation(
     "path.",
 )
 
-# Enough events that their pattern is no accident.
-_SURE_LOSS_EVENTS = 10
 # With sixteen streams, a bad leg of four goes unused one time in a hundred.
 _LEG_TEST_STREAMS = 16
+# The loss models are good to a factor of two or so, and timeouts take more away.
+_MODEL_SLACK = 4
 
 
-def assess(case: Case) -> Verdict | None:
-    binding = losses.loss_share_of_time(case)
-    if not binding:
-        return None
-    if not case.sees_packets and not losses.model_clump_size(case) <= losses.SCATTERED**2:
-        return unknown.needs_the_sender(
-            case,
-            f"{format_share(case.loss_share)} of packets are lost, and the path is not full. This "
-            "source does not show whether they go singly or in clumps.",
-            ["shallow-buffer", "path-loss", "policer"],
-        )
-    summary = f"{format_share(case.loss_share)} of packets are lost, with no queue to explain it."
-    if not case.uses_bbr and case.loss_events >= losses.LEAST_LOSS_EVENTS:
-        summary += (
-            f" Over {format_seconds(case.rtt_s)}, that much loss allows about "
-            f"{format_rate(case.loss_bound_bps)}."
-        )
-    if loses_whole_bursts(case):
-        summary += " Each loss is the size of an offloaded burst, as a software router drops."
-    few_streams = len(case.streams) < _LEG_TEST_STREAMS // 2
-    if few_streams:
-        summary += " One bad leg of a bond would look the same to so few streams."
+def _verdict(case: Case) -> Verdict:
+    few_streams = case.at_once < _LEG_TEST_STREAMS // 2
+    share = case.loss_share
+    allows = (format_seconds, case.rtt_s), (format_rate, case.loss_bound_bps)
+    if case.uses_bbr:
+        allows = (format_seconds, case.floor_s), (format_rate, losses.cubic_bound_bps(case))
     fix = ["Check the error and FEC counters, optics and fibres of each link, nearest first."]
     if not case.uses_bbr:
-        fix.append(
-            f"Until then, use more streams, or on {case.sender_name}: `sysctl -w "
-            "net.ipv4.tcp_congestion_control=bbr`"
-        )
+        bbr = commands.choose_sysctl("net.ipv4.tcp_congestion_control", "bbr")
+        fix.append(f"Until then, use more streams, or on {case.sender_name}: `{bbr}`")
     return Verdict(
-        confidence=sure_if(
-            case.loss_events >= _SURE_LOSS_EVENTS
-            and losses.clump_size(case) < losses.SCATTERED
-            and not case.bottleneck.has_standing_queue
-            and not groups.has_a_lossy_group(case)
-            and case.sees_sender  # a receiver sees neither timeouts nor the RTT at a loss
-        ),
         where="path",
-        summary=summary,
-        evidence=losses.evidence(case) + facts(("loss_allows_bps", case.loss_bound_bps, "bit/s")),
+        summary=sentences(
+            said("{} of packets are lost.", (format_share, share)),
+            "No full queue explains it."
+            * (losses.loses_with_room.shows(case) or losses.loss_ignores_load.shows(case)),
+            said(f"Over {{}}, that much loss allows {'cubic ' * case.uses_bbr}about {{}}.", *allows)
+            * (case.loss_events >= losses.LEAST_LOSS_EVENTS),
+            "BBR keeps most of its rate through it, but others on this path do not."
+            * (case.uses_bbr and bottleneck.rate_is_level.shows(case)),
+            "Each loss is the size of an offloaded burst, as a software router drops."
+            * offload.loses_whole_bursts(case),
+            "One bad leg of a bond would look the same to so few streams." * few_streams,
+        ),
+        evidence=figures.loss_evidence(case) + facts(("loss_allows_bps", allows[1][1], "bit/s")),
         fix=fix,
-        expected_bps=case.expect_bps or or_none(case.capacity_bps),
+        proof=proofs.rtt(
+            case,
+            "The RTT at each loss",
+            "A full queue drops packets while the RTT is high. Losses at the floor met no queue.",
+        ),
+        expected_bps=case.expect_bps or or_none(capacity.capacity_bps(case)),
         next_test=case.active_test("ports", f"-P {_LEG_TEST_STREAMS}") if few_streams else None,
-        binding=binding,
+        is_in_doubt=not case.sees_sender,  # a receiver sees neither timeouts nor the RTT at a loss
     )
+
+
+CAUSE = Cause(
+    ABOUT,
+    "fault",
+    LOSS,
+    {
+        losses.has_lost: ALWAYS,
+        losses.loss_goes_on: ALWAYS,
+        losses.loses_with_room: USUALLY,
+        losses.loss_explains_rate: ALWAYS,
+        losses.loss_ignores_load: SOMETIMES,
+        losses.losses_clump: SELDOM,
+        losses.loses_at_one_load: SELDOM,
+        bottleneck.queue_stands: SELDOM,
+        bottleneck.rate_is_clipped: SELDOM,
+        groups.slow_ones_lose: NEVER,
+        drops.host_drops_them: NEVER,
+        losses.resends_needlessly: NEVER,
+        losses.repairs_slowly: NEVER,
+        stalls.path_goes_silent: NEVER,
+        buckets.fits_a_bucket: NEVER,
+    },
+    _verdict,
+    test=lambda case: case.active_test("ports", f"-P {_LEG_TEST_STREAMS}"),
+    prior=-3.5,
+)

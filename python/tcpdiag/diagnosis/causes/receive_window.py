@@ -1,10 +1,29 @@
+from tcpdiag.diagnosis import figures, proofs
 from tcpdiag.diagnosis.advice import buffers
 from tcpdiag.diagnosis.advice.prediction import next_limit
-from tcpdiag.diagnosis.causes import unknown
-from tcpdiag.diagnosis.evidence import windows
-from tcpdiag.diagnosis.evidence.case import MOSTLY, PARTLY, Case
-from tcpdiag.diagnosis.verdict import Verdict, facts, sure_if
+from tcpdiag.diagnosis.cause import (
+    ALWAYS,
+    CONGESTION,
+    DISGUISED,
+    NEVER,
+    SELDOM,
+    SHARED,
+    SOMETIMES,
+    USUALLY,
+    Cause,
+    Verdict,
+    facts,
+    said,
+    sentences,
+)
+from tcpdiag.diagnosis.evidence import bottleneck, ports, processes, windows
+from tcpdiag.diagnosis.evidence.case import Case
+from tcpdiag.diagnosis.evidence.numbers import or_else
+from tcpdiag.model.budget import Holder
 from tcpdiag.model.report import Explanation
+from tcpdiag.model.units import (
+    format_bytes,
+)
 
 ABOUT = Explanation(
     cause="receive-window",
@@ -20,38 +39,60 @@ ABOUT = Explanation(
     "from setting SO_RCVBUF.",
 )
 
-# Within the error of reading a link's pace from bursts.
-_SAME_PACE = 0.05
 
-
-def assess(case: Case) -> Verdict | None:
-    held = windows.held_at_top(case)
-    if not held.share >= PARTLY or case.is_full:
-        return None
-    if not case.uses_bbr and abs(case.link_pace_bps / case.rate_bps - 1) < _SAME_PACE:
-        return unknown.between(
-            case,
-            f"{held.sentences()} But its bursts pass the narrowest link no faster than that, so a "
-            "larger window may gain nothing.",
-            ["path-full", "receive-window"],
-            case.active_test("windows", "-P 4"),
-        )
+def _verdict(case: Case) -> Verdict:
     after = next_limit(case)
-    summary = f"{held.sentences()} {after.sentence()}"
+    is_seen = windows.top_bytes(case) > 0
+    window_bytes = or_else(windows.top_bytes(case), case.flight_bytes)
     # Without the kernel's lowest RTT, a queue that always stands passes for distance.
-    if floor_unseen := case.sees_sender and not case.flow.samples.has("min_rtt_us"):
-        summary += " But if a ping of the idle path is clearly quicker, the path was full."
+    floor_unseen = case.sees_sender and not case.flow.samples.has("min_rtt_us")
     return Verdict(
-        confidence=sure_if(held.share >= 1.5 * MOSTLY),
         where="receiver",
-        summary=summary,
-        evidence=held.evidence() + facts(("bdp_bytes", buffers.bdp_bytes(case), "B")),
+        summary=sentences(
+            figures.window_sentences(case)
+            or said(
+                "{} are always in flight, under a congestion window of twice that. This source does not show the window, and a send buffer can hold a flow so too.",
+                (format_bytes, case.flight_bytes),
+            ),
+            after.sentence(),
+            "But if a ping of the idle path is clearly quicker, the path was full." * floor_unseen,
+        ),
+        evidence=figures.window_evidence(case) + facts(("bdp_bytes", buffers.bdp_bytes(case), "B")),
         fix=[
-            *buffers.buffer_fix(case, "receiver", held.window_bytes),
-            *buffers.next_buffer_fix(case),
+            *buffers.buffer_fix(case, "receiver", window_bytes),
+            *(
+                buffers.next_buffer_fix(case)
+                if is_seen
+                else buffers.buffer_fix(case, "sender", window_bytes)[:1]
+            ),
             *buffers.streams_fix(case),
         ],
+        proof=proofs.window(case),
         expected_bps=after.expected_bps,
+        at_least_bps=after.at_least_bps,
         next_test=f"ping -c 5 {case.quoted_receiver}" if floor_unseen else None,
-        binding=held.share,
     )
+
+
+CAUSE = Cause(
+    ABOUT,
+    "fault",
+    {Holder.PEER_WINDOW: SHARED} | dict.fromkeys((*CONGESTION, Holder.SEND_BUFFER), DISGUISED),
+    {
+        windows.window_binds: ALWAYS,
+        windows.lacks_scaling: NEVER,
+        windows.reader_lags: SELDOM,
+        windows.cwnd_rests: SOMETIMES,
+        bottleneck.queue_stands: SELDOM,
+        bottleneck.has_headroom: USUALLY,
+        bottleneck.runs_at_link_pace: SELDOM,
+        ports.at_line_rate: SELDOM,
+        ports.at_a_cap: NEVER,
+        processes.receiver_is_busy: NEVER,
+        processes.sender_is_busy: SELDOM,
+    },
+    _verdict,
+    test=lambda case: case.active_test("windows", "-P 4"),
+    rate_bps=windows.allowed_bps,
+    prior=-2.0,
+)

@@ -1,13 +1,32 @@
+import numpy as np
+
+from tcpdiag.diagnosis import proofs
+from tcpdiag.diagnosis.advice.activity import activity
 from tcpdiag.diagnosis.advice.tools import option
-from tcpdiag.diagnosis.evidence.activity import activity
-from tcpdiag.diagnosis.evidence.case import MOSTLY, PARTLY, Case
-from tcpdiag.diagnosis.evidence.feeding import feeding
-from tcpdiag.diagnosis.evidence.numbers import known, or_else
-from tcpdiag.diagnosis.evidence.pauses import rhythm
-from tcpdiag.diagnosis.verdict import Verdict, facts, sure_if
-from tcpdiag.model.columns import Limit
+from tcpdiag.diagnosis.cause import (
+    CONGESTION,
+    DISGUISED,
+    NEVER,
+    OWN,
+    SELDOM,
+    SHARED,
+    SOMETIMES,
+    Cause,
+    Verdict,
+    facts,
+    said,
+    sentences,
+)
+from tcpdiag.diagnosis.evidence import bottleneck, feeding, ports, processes, turns
+from tcpdiag.diagnosis.evidence.case import Case
+from tcpdiag.diagnosis.evidence.numbers import NAN
+from tcpdiag.model.budget import Holder
 from tcpdiag.model.report import Explanation
-from tcpdiag.model.units import format_rate, format_share
+from tcpdiag.model.units import (
+    format_rate,
+    format_seconds,
+    format_share,
+)
 
 ABOUT = Explanation(
     cause="slow-sender",
@@ -22,50 +41,78 @@ ABOUT = Explanation(
     "limit of its own.",
 )
 
-# A tool that keeps to a rate lands within this of it.
-_ON_TARGET = 0.1
-# One that writes in bursts fills even a fit buffer for a while, and then leaves it empty.
-_IN_BURSTS = 0.3
 
-
-def assess(case: Case) -> Verdict | None:
-    target_bps = known(case.job.target_bps) * len(case.streams)
-    if abs(case.rate_bps / target_bps - 1) <= _ON_TARGET:
-        return Verdict(
-            confidence="high",
-            where="sender",
-            summary=f"The tool was told to send {format_rate(target_bps)}, and it did.",
-            evidence=facts(("target_bps", target_bps, "bit/s")),
-            fix=["Run it without the rate limit (iperf's -b)."],
+def _verdict(case: Case) -> Verdict:
+    rows = case.rows
+    empty = (
+        case.share(
+            Holder.APPLICATION, *[Holder.SEND_BUFFER] * feeding.buffer_could_grow.shows(case)
         )
-
-    empty, waits, inferred = feeding(case)
-    # A writer that is faster than the path spends its time blocked on a full buffer.
-    starved = (
-        empty >= PARTLY
-        and (waits < MOSTLY or (empty >= _IN_BURSTS and waits >= 0))
-        and not case.is_full
+        or NAN
     )
-    # A peer that replies may be what the application waits for.
-    pauses = not case.peer_replies and rhythm(case) is Limit.APPLICATION
-    if not (starved or pauses):
-        return None
-    process = activity(case, case.sender, case.sender_name, case.job.sender_cpu_share)
-    sentence, fix = process.sentence, [process.fix]
-    is_idle = process.state in (None, "sleeping")
-    may_await_peer = case.peer_replies and is_idle
-    # A host that is short of memory also keeps a buffer from growing.
-    in_doubt = may_await_peer or (inferred and is_idle)
-    if may_await_peer:
-        sentence += " It may be waiting for its peer, which keeps answering."
-        fix.append(f"If the files are small, send several at once{option(case, 'files')}.")
+    state = processes.sending_process(case)
+    process = activity(case, state, case.sender_name)
+    target_bps, waited_s = feeding.target_bps(case), feeding.first_byte_wait_s(case.whole)
+    is_told = feeding.runs_dry.shows(case) and target_bps > 0
+    may_await_peer = feeding.peer_replies.shows(case) and not processes.sender_is_busy.shows(case)
+    fix = [
+        process.fix,
+        *[f"If the files are small, send several at once{option(case, 'files')}."] * may_await_peer,
+    ]
     return Verdict(
-        confidence=sure_if(starved and not in_doubt and (empty >= MOSTLY or waits < PARTLY / 2)),
         where="sender",
-        summary=f"It writes {format_rate(case.rate_bps)}, and TCP had nothing left to send "
-        f"{format_share(empty)} of the time. {sentence}",
-        evidence=facts(("send_queue_empty", empty, "share"), ("send_buffer_full", waits, "share"))
+        summary=f"The tool was told to send {format_rate(target_bps)}, and it did."
+        if is_told
+        else sentences(
+            said("It writes {}.", (format_rate, case.rate_bps)),
+            said("TCP had nothing left to send {} of the time.", (format_share, empty)),
+            said("Requests waited {} in all for their first byte.", (format_seconds, waited_s))
+            * feeding.runs_dry.shows(case),
+            process.sentence,
+            "It may be waiting for its peer, which keeps answering." * may_await_peer,
+        ),
+        evidence=facts(
+            ("target_bps", target_bps, "bit/s"),
+            ("send_queue_empty", empty, "share"),
+            ("send_buffer_full", case.mean(rows.backlogged), "share"),
+        )
         + process.evidence,
-        fix=fix,
-        binding=max(1 - or_else(waits, 0), or_else(empty, 0)),
+        fix=["Run it without the rate limit (iperf's -b)."] if is_told else fix,
+        proof=proofs.per_stream(
+            case,
+            "Bytes in flight against what TCP allows",
+            "Room between the lines is capacity that the application left unused.",
+            {
+                "in flight": proofs.flight(case),
+                "TCP allows": np.fmin(rows.cwnd_bytes, rows.window_high_bytes),
+                "written, not yet sent": rows.at("unsent_bytes"),
+            },
+        ),
+        severity="none" if case.is_light and state.state in (None, "sleeping") else None,
+        is_in_doubt=may_await_peer,
     )
+
+
+CAUSE = Cause(
+    ABOUT,
+    "limit",
+    {Holder.APPLICATION: OWN + SHARED}
+    | dict.fromkeys((*CONGESTION, Holder.SEND_BUFFER, Holder.NAGLE), DISGUISED),
+    {
+        processes.sender_is_busy: SOMETIMES,
+        feeding.runs_dry: SOMETIMES,
+        feeding.buffer_could_grow: SOMETIMES,
+        feeding.writer_waits: SELDOM,
+        feeding.tool_window_binds: SELDOM,
+        feeding.lives_on_credit: NEVER,
+        feeding.waits_on_nagle: NEVER,
+        turns.comes_in_turns: SELDOM,
+        bottleneck.queue_stands: SELDOM,
+        ports.at_a_cap: NEVER,
+        ports.at_line_rate: NEVER,
+        processes.receiver_is_busy: SELDOM,
+    },
+    _verdict,
+    test=lambda case: f"tcpdiag run -- {case.test_command}",
+    prior=-1.8,
+)

@@ -1,62 +1,254 @@
-"""Whether a transfer fills the narrowest link of its path, and how wide that link is."""
+"""Whether the narrowest link is busy, with whose packets, and how wide it is."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
-from tcpdiag.diagnosis.evidence.numbers import median, quantile, ratio
+from tcpdiag.diagnosis.evidence.capacity import link_pace_bps
+from tcpdiag.diagnosis.evidence.case import NETWORK, Case
+from tcpdiag.diagnosis.evidence.numbers import (
+    NAN,
+    Flags,
+    known,
+    median,
+    ratio,
+    total,
+    weighted_mean,
+    weighted_quantile,
+)
+from tcpdiag.diagnosis.evidence.sign import (
+    COMMON,
+    RARE,
+    UNIQUE,
+    all_of,
+    any_of,
+    grade,
+    once,
+    sign,
+    unless,
+)
 from tcpdiag.diagnosis.evidence.timeline import Timeline
+from tcpdiag.model.budget import Holder
+from tcpdiag.model.series import Floats
 
 # Jitter and the hosts' scheduling lift the RTT by this much without any queue.
-_NOISE_SHARE_OF_RTT = 0.12
-_NOISE_LEAST_S = 0.001
+_NOISE_SHARE_OF_RTT, _NOISE_LEAST_S = 0.12, 0.001
+# A queue moves smoothly. Delay that leaps about from sample to sample spans this many such leaps.
+_JITTER_LEAPS = 3
 # A link's pace is exact; steps differ by what one burst more or less adds.
 _CEILING_TOLERANCE = 0.03
 _LEAST_STEPS = 5
+# An AQM acts at 5 ms or so. A buffer that holds much less than that is a shallow one.
+SHORT_QUEUE_S, _SHORT_QUEUE_SHARE = 0.003, 0.03
+# TCP keeps about this much of one stream in the sender's own qdisc.
+_LOCAL_QUEUE_SEGMENTS = 12
+_HALTED = 0.1
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Bottleneck:
-    timeline: Timeline
-    floor_s: float
+    """While data flowed. Delays are those above the floor."""
 
-    @property
-    def noise_s(self) -> float:
-        return max(_NOISE_SHARE_OF_RTT * self.floor_s, _NOISE_LEAST_S)
+    noise_s: float
+    standing_s: float  # what even the luckiest packet of a step meets; bursts do not raise it
+    peak_s: float
+    at_loss_s: float
+    ceiling_bps: float
+    plateau_bps: float  # the rate while the link is busy, averaged so that the steps' noise cancels
+    ceiling_share: float  # of the time. A link clips the rate; a sawtooth only touches its top.
+    utilisation: float
 
-    @cached_property
-    def standing_queue_s(self) -> float:
-        """The delay that even the luckiest packet of a step meets. Bursts do not raise it."""
-        return median(self.timeline.rtt_low_s) - self.floor_s
 
-    @cached_property
-    def peak_queue_s(self) -> float:
-        return quantile(self.timeline.rtt_s, 0.9) - self.floor_s
+def halted(timeline: Timeline) -> Flags:
+    """The steps in which next to nothing arrived."""
+    return timeline.rate_bps <= _HALTED * timeline.quantile(timeline.rate_bps, 0.9)
 
-    @property
-    def has_standing_queue(self) -> bool:
-        return self.standing_queue_s > self.noise_s
 
-    @cached_property
-    def ceiling_bps(self) -> float:
-        return quantile(self.timeline.rate_bps, 0.85)
+@once
+def bottleneck(case: Case) -> Bottleneck:
+    timeline = case.timeline
+    seconds = timeline.seconds * ~halted(timeline)
+    lows_s = timeline.rtt_low_s
+    jitter_s = _JITTER_LEAPS * median(np.abs(np.diff(lows_s))) if not case.sees_packets else NAN
+    rates = max(timeline.rate_bps, shared_rate_bps(case), key=lambda each: _evenness(each, seconds))
+    ceiling_bps, usual_bps = (weighted_quantile(rates, seconds, share) for share in (0.85, 0.5))
+    at_ceiling = rates >= (1 - _CEILING_TOLERANCE) * ceiling_bps
+    has_course = len(timeline) >= _LEAST_STEPS
+    own_part = ratio(weighted_mean(timeline.rate_bps, seconds), weighted_mean(rates, seconds))
+    return Bottleneck(
+        noise_s=any_of(
+            _NOISE_SHARE_OF_RTT * case.floor_s, _NOISE_LEAST_S, min(jitter_s, case.floor_s / 4)
+        ),
+        standing_s=weighted_quantile(lows_s, seconds, 0.5) - case.floor_s,
+        peak_s=weighted_quantile(timeline.rtt_s, seconds, 0.9) - case.floor_s,
+        at_loss_s=ratio(case.count("loss_rtt_sum_us"), case.count("loss_runs")) / 1e6
+        - case.floor_s,
+        ceiling_bps=own_part * ceiling_bps,
+        plateau_bps=weighted_mean(rates, seconds * (np.abs(rates - usual_bps) <= 0.1 * usual_bps)),
+        ceiling_share=weighted_mean(at_ceiling, seconds) if has_course else NAN,
+        utilisation=_evenness(rates, seconds) if has_course else NAN,
+    )
 
-    @cached_property
-    def ceiling_share(self) -> float:
-        """The part of the time at the top rate. A link clips the rate; a sawtooth only touches."""
-        rates = self.timeline.rate_bps
-        if len(rates) < _LEAST_STEPS or not self.ceiling_bps:
-            return np.nan
-        return float(np.mean(rates >= (1 - _CEILING_TOLERANCE) * self.ceiling_bps))
 
-    @cached_property
-    def utilisation(self) -> float:
-        return ratio(float(np.mean(self.timeline.rate_bps)), self.ceiling_bps)
+def _evenness(rates: Floats, seconds: Floats) -> float:
+    return ratio(weighted_mean(rates, seconds), weighted_quantile(rates, seconds, 0.85))
 
-    @cached_property
-    def plateau_bps(self) -> float:
-        """The rate while the link is busy, averaged so that the steps' noise cancels."""
-        rates = self.timeline.rate_bps
-        near = rates[np.abs(rates - median(rates)) <= 0.1 * median(rates)]
-        return float(near.mean()) if near.size else np.nan
+
+@once
+def shared_rate_bps(case: Case) -> Floats:
+    return rate_with_others(case, case.timeline)
+
+
+def rate_with_others(case: Case, timeline: Timeline) -> Floats:
+    """This host's other transfers may be what fills the rest of the link."""
+    moved_bytes = timeline.delivered_bytes
+    for other in case.companions:
+        for stream in other.data_streams:
+            samples = stream.flow.samples
+            totals = np.nan_to_num(samples[stream.progress_column])
+            moved_bytes = moved_bytes + np.diff(
+                np.interp(timeline.edges_s, samples["time_s"], totals)
+            )
+    return timeline.rate_of(moved_bytes) if case.companions else timeline.rate_bps
+
+
+@once
+def shows_its_rtt(case: Case) -> bool:
+    """A receiver times echoes of its ACKs, which is an RTT only while they clock the data."""
+    if case.sees_sender or case.lost_segments > case.at_once * case.seconds:
+        return True
+    if not case.sees_packets:
+        return False  # the kernel's smoothed figure includes the sender's pauses
+    spans = (stream.flow.samples.between(case.from_s, case.to_s) for stream in case.all_streams)
+    echoes = total(known(span.total("echo_rtt_count")) for span in spans)
+    # One or two echoes in each apparent RTT are single bursts, with the sender idle between them.
+    return not ratio(echoes / case.at_once * case.rtt_s, case.seconds) < 3
+
+
+@once
+def inbound_rise_s(case: Case) -> Floats:
+    """In each row, how much longer the peer's packets took than at their quickest."""
+    rows = case.rows
+    delays_s = rows.at("inbound_delay_low_us") / 1e6
+    # After a change of route, only the new one's quickest counts.
+    counted = (rows.to_s <= case.to_s) & (
+        case.floor_s == case.whole.floor_s or rows.from_s >= case.from_s
+    )
+    quickest_s = np.full(len(case.all_streams), NAN)
+    np.fmin.at(quickest_s, rows.stream[counted], delays_s[counted])
+    rises_s: Floats = delays_s - quickest_s[rows.stream]
+    return rises_s
+
+
+@once
+def return_share(case: Case) -> float:
+    """The part of the standing delay that is on the ACKs' way back, by TCP's timestamps."""
+    standing_s = case.typical(case.rows.rtt_low_s) - case.floor_s
+    inbound = ratio(case.typical(inbound_rise_s(case)), standing_s)
+    # More than all of it comes from a peer's clock that runs at another pace.
+    return NAN if not 0 <= inbound < 1.5 else inbound if case.sees_sender else 1 - inbound
+
+
+def _delay_stands(case: Case) -> float:
+    link = bottleneck(case)
+    return grade(link.standing_s / link.noise_s, 0.6, 1.3)
+
+
+@sign(UNIQUE, "the ACKs queue on their way back", is_symptom=True)
+def acks_queue(case: Case) -> float:
+    link = bottleneck(case)
+    # Timestamps tick in milliseconds.
+    is_large = grade(link.standing_s / max(link.noise_s, SHORT_QUEUE_S), 1, 2)
+    return all_of(is_large, grade(return_share(case), 0.5, 0.8), shows_its_rtt(case))
+
+
+@sign(COMMON, "a queue stands on the path")
+def queue_stands(case: Case) -> float:
+    link = bottleneck(case)
+    stands = all_of(_delay_stands(case), unless(acks_queue(case)))
+    if not case.sees_sender:
+        # To a receiver, a sender's pauses and its own shaper also look like delay.
+        queued_bytes = case.rate_bps / 8 * link.standing_s / case.at_once
+        has_lost = case.whole.with_ramp.count("loss_runs") > 0
+        is_long = has_lost or queued_bytes > _LOCAL_QUEUE_SEGMENTS * case.mss_bytes
+        return all_of(
+            stands, shows_its_rtt(case), is_long, unless(grade(return_share(case), 0.5, 0.8))
+        )
+    if not case.sees_packets and case.share(Holder.APPLICATION, Holder.SEND_BUFFER) >= 0.5:
+        # A smoothed RTT also holds the wait of each burst behind itself, on a link that then idles.
+        return all_of(stands, grade(ratio(link.standing_s, case.floor_s), 0.3, 1))
+    return stands
+
+
+@sign(COMMON, "packets queue as the load rises")
+def queue_builds(case: Case) -> float:
+    link = bottleneck(case)
+    if case.count("ecn_marked_segments") > 0 or queue_stands(case) == 1:
+        return 1
+    if not case.sees_sender:
+        return queue_stands(case) or NAN
+    least_s = max(_SHORT_QUEUE_SHARE * case.floor_s, SHORT_QUEUE_S)
+    are_real = not case.count("needless_segments") > case.lost_segments
+    before_losses = all_of(grade(link.at_loss_s / least_s, 0.7, 1.3), are_real)
+    peaks = any_of(before_losses, grade(link.peak_s / link.noise_s, 0.6, 1.3))
+    return all_of(peaks, unless(acks_queue(case)))
+
+
+@sign(COMMON, "the rate stays near its top")
+def rate_is_level(case: Case) -> float:
+    """Reno halves its window, so even with no queue at all it averages three quarters of its peak."""
+    return grade(bottleneck(case).utilisation, 0.7, 0.88)
+
+
+@sign(COMMON, "the rate is clipped flat")
+def rate_is_clipped(case: Case) -> float:
+    link = bottleneck(case)
+    return any_of(grade(link.ceiling_share, 0.25, 0.55), grade(link.utilisation, 0.9, 0.96))
+
+
+@sign(COMMON, "its bursts pass much faster than it runs")
+def has_headroom(case: Case) -> float:
+    spare = grade(ratio(link_pace_bps(case), case.rate_bps), 1.15, 1.6)
+    # Where it presses against a queue, a faster reading is of bunched ACKs or a shaper's bucket.
+    is_pressing = case.share(*NETWORK) >= 0.5 and (case.uses_bbr or queue_stands.shows(case))
+    return NAN if is_pressing or case.companions else spare
+
+
+@sign(COMMON, "it runs at the pace at which its bursts pass")
+def runs_at_link_pace(case: Case) -> float:
+    return NAN if case.uses_bbr else grade(ratio(link_pace_bps(case), case.rate_bps), 1.35, 1.08)
+
+
+@dataclass(frozen=True)
+class Squeeze:
+    best_bps: float
+    steps: Flags  # of the steady part
+
+
+@once
+def squeeze(case: Case) -> Squeeze:
+    """While a link has a queue it sends flat out, so what is missing from its best went to others."""
+    course, timeline = case.course, case.timeline
+    # The last step has no neighbour to even it out.
+    best_bps = float(np.max(course.smooth_rate_bps[: max(len(course) - 1, 1)]))
+    is_queued = timeline.rtt_low_s - case.floor_s > bottleneck(case).noise_s
+    is_short = np.fmax(timeline.smooth_rate_bps, shared_rate_bps(case)) < 0.8 * best_bps
+    return Squeeze(best_bps, is_queued & is_short & ~halted(timeline))
+
+
+@sign(RARE, "the rate falls while a queue stands", is_symptom=True)
+def is_squeezed(case: Case) -> float:
+    if len(case.timeline) < _LEAST_STEPS or np.isnan(queue_stands(case)):
+        return NAN
+    share = weighted_mean(squeeze(case).steps, case.timeline.seconds)
+    is_idle = case.flight_bytes < case.mss_bytes
+    presses = grade(case.share(*NETWORK, Holder.UNOBSERVED), 0.3, 0.6)
+    on_the_way_there = unless(grade(return_share(case), 0.5, 0.8))
+    return all_of(
+        grade(share, 0.15, 0.4), shows_its_rtt(case), not is_idle, presses, on_the_way_there
+    )
+
+
+def is_full(case: Case) -> bool:
+    """For advice and wording. Which cause leads is weighed sign by sign."""
+    return all_of(queue_builds(case), rate_is_level(case), unless(has_headroom(case))) >= 0.5

@@ -1,11 +1,11 @@
 """How wide the narrowest link is, read from a transfer that does not fill it."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
+from tcpdiag.diagnosis.evidence.case import Case
 from tcpdiag.diagnosis.evidence.numbers import NAN, median, quantile
-from tcpdiag.model.series import Floats, Series
+from tcpdiag.diagnosis.evidence.parties import link_of
+from tcpdiag.diagnosis.evidence.sign import once
 
 # Fewer segments than this out of a queue say more about timing noise than about a link.
 _LEAST_QUEUED_SEGMENTS = 8
@@ -16,38 +16,62 @@ _AGREEMENT = 1.5
 _LEAST_QUEUED_US = 500
 # The initial window, and a greeting or two before it.
 _OPENING_SEGMENTS, _LEAST_OPENING_SEGMENTS = 13, 3
+# A pace this close to the present rate may be the sender's own.
+LEAST_HEADROOM = 1.15
 
 
-def link_pace_bps(streams: Sequence[Series], paced: bool) -> float:
+@once
+def link_pace_bps(case: Case) -> float:
     """Packets that waited in a queue come out at the pace of the link behind it.
 
     Bunched ACKs and a shaper's bucket make readings too high far more often than sharing the
     queue makes them too low, so a lower one is taken.
     """
-    readings = np.concatenate([_queue_paces_bps(samples) for samples in streams])
+    queued_bytes, queued_us = case.rows.rise("queued_bytes"), case.rows.rise("queued_us")
+    enough = (queued_bytes >= _LEAST_QUEUED_SEGMENTS * case.mss_bytes) & (
+        queued_us >= _LEAST_QUEUED_US
+    )
+    readings = 8e6 * queued_bytes[enough] / queued_us[enough]
     # A paced sender seldom queues, and what looks like it is often the hosts' own jitter.
     scattered = quantile(readings, 0.75) > _AGREEMENT * quantile(readings, 0.25)
-    if len(readings) < _LEAST_READINGS or (paced and scattered):
+    if len(readings) < _LEAST_READINGS or (case.uses_bbr and scattered):
         return NAN
     return quantile(readings, _READING_QUANTILE)
 
 
-def opening_pace_bps(streams: Sequence[Series]) -> float:
+def capacity_bps(case: Case) -> float:
+    """What the path could carry, where its bursts show that to be more than it gets."""
+    return _if_roomy(case, link_pace_bps(case))
+
+
+@once
+def likely_capacity_bps(case: Case) -> float:
+    """Good enough to size a fix by, but one burst is too little to judge a cause by."""
+    port = link_of(case.sender)
+    shaped = port and any(qdisc.rate_bps and qdisc.kind != "fq" for qdisc in port.qdiscs)
+    if capacity_bps(case) > 0 or shaped or not case.saw_the_start:
+        return capacity_bps(case)
+    return _if_roomy(case, _opening_pace_bps(case))
+
+
+def proven_bps(case: Case) -> float:
+    """More than it gets now, that the path has delivered to it: for a while, or in whole trains."""
+    trains = case.rows.at("train_bps")
+    usual_train_bps = median(trains) if np.count_nonzero(trains > 0) >= _LEAST_READINGS else NAN
+    return _if_roomy(case, float(np.fmax(case.course.smooth_rate_bps.max(), usual_train_bps)))
+
+
+def _if_roomy(case: Case, bps: float) -> float:
+    return bps if bps > LEAST_HEADROOM * case.rate_bps else NAN
+
+
+def _opening_pace_bps(case: Case) -> float:
     """Linux sends its first ten segments back to back, even where it paces all the rest."""
-    readings = []
-    for samples in streams:
-        opening = samples["delivered_segments"] <= _OPENING_SEGMENTS
-        queued_bytes = quantile(samples["queued_bytes"][opening], 1)
-        queued_us = quantile(samples["queued_us"][opening], 1)
-        enough_bytes = _LEAST_OPENING_SEGMENTS * samples["mss_bytes"][0]
-        if queued_bytes >= enough_bytes and queued_us >= _LEAST_QUEUED_US:
-            readings.append(8e6 * queued_bytes / queued_us)
-    return median(readings) if 2 * len(readings) > len(streams) else NAN
-
-
-def _queue_paces_bps(view: Series) -> Floats:
-    queued_bytes, queued_us = view.steps("queued_bytes"), view.steps("queued_us")
-    enough = (queued_bytes >= _LEAST_QUEUED_SEGMENTS * view["mss_bytes"][1:]) & (
+    rows = case.rows
+    opening = rows.at("delivered_segments") <= _OPENING_SEGMENTS
+    queued_bytes = rows.by_stream(rows.rise("queued_bytes") * opening)
+    queued_us = rows.by_stream(rows.rise("queued_us") * opening)
+    enough = (queued_bytes >= _LEAST_OPENING_SEGMENTS * case.mss_bytes) & (
         queued_us >= _LEAST_QUEUED_US
     )
-    return 8e6 * queued_bytes[enough] / queued_us[enough]
+    return median(8e6 * queued_bytes[enough] / queued_us[enough]) if enough.mean() > 0.5 else NAN

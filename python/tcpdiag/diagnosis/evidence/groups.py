@@ -1,157 +1,184 @@
-"""Whether parallel streams fall into a slow group that loses packets and a fast one."""
+"""How parallel streams compare: a slow group that loses packets, or all held to one rate."""
 
 import math
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
 
+import numpy as np
+
+from tcpdiag.diagnosis.evidence.addresses import faster_neighbour
 from tcpdiag.diagnosis.evidence.case import Case
-from tcpdiag.diagnosis.evidence.measures import Measures
-from tcpdiag.diagnosis.evidence.numbers import mean, or_else, quantile, ratio, total
+from tcpdiag.diagnosis.evidence.losses import (
+    LEAST_LOSS_EVENTS,
+    loses_with_room,
+    loss_goes_on,
+    losses_clump,
+    unqueued,
+)
+from tcpdiag.diagnosis.evidence.numbers import NAN, divided, mean, or_else, ratio, weighted_quantile
+from tcpdiag.diagnosis.evidence.sign import (
+    RARE,
+    TELLING,
+    UNIQUE,
+    all_of,
+    grade,
+    once,
+    sign,
+    unless,
+)
+from tcpdiag.model.series import Floats, Indexes
 
-# Streams that share a queue differ by two or three times; seldom by more, and for long.
-_LEAST_SLOWDOWN, _GROSS_SLOWDOWN = 1.8, 4
-# Streams that lose nothing may be held by their hosts, and so be only a little ahead.
-_LEAST_LAG = 1.2
-# Fewer may all be the end of slow start.
-_LEAST_EVENTS_EACH = 3
-# Streams in one overflowing queue lose within a few points of each other.
-_EXCESS_LOSS, _MANY_LOSSES = 0.08, 100
 # Streams leave slow start at very different rates, and take this long to even out.
 _LASTING_RTTS = 12
-# A shared queue drops from each stream in proportion to what it sends, or once per overflow.
-LEAST_LOSS_RATIO = 4
-# Standard deviations. The groups are picked after the fact, so the bar is high.
-_SUSPECT_SURPRISE, _LEAST_SURPRISE, _SURE_SURPRISE = 1.8, 3.3, 6
 _MOST_SPLITS = 16
-# A queue with this much of its usual peak has room, even for a burst.
-_ROOMY_QUEUE, _LEAST_ROOMY_LOSSES_EACH = 0.6, 2
 
 
 @dataclass(frozen=True)
 class Split:
-    slow: list[Measures]
-    fast: list[Measures]
-    roomy_rtt_s: float  # below this, a queue that stands on the path is far from overflowing
-
-    @property
-    def slowdown(self) -> float:
-        return stream_bps(self.fast) / max(stream_bps(self.slow), 1)
-
-    @cached_property
-    def surprise(self) -> float:
-        """How far the slow group's part of the loss events exceeds what a shared queue gives it.
-
-        An overflow takes several clumps from a fast stream, but makes one recovery of them.
-        """
-        surprises = [0.0]
-        for counter in ("recoveries", "loss_clumps"):
-            slow, fast = _events(self.slow, counter), _events(self.fast, counter)
-            if slow >= _LEAST_EVENTS_EACH * len(self.slow):
-                surprises.append(self._deviations(slow, fast))
-        # A full queue explains most losses of all streams, and so hides the few that matter.
-        slow, fast = (_losses_below(group, self.roomy_rtt_s) for group in (self.slow, self.fast))
-        if slow >= _LEAST_ROOMY_LOSSES_EACH * len(self.slow) and not fast:
-            surprises.append(min(self._deviations(slow, fast), _LEAST_SURPRISE))
-        if self.loses_far_more:
-            surprises.append(_SURE_SURPRISE)
-        return max(surprises)
-
-    def _deviations(self, slow: float, fast: float) -> float:
-        fair = len(self.slow) / (len(self.slow) + len(self.fast))
-        return (slow - fair * (slow + fast)) / math.sqrt((slow + fast) * fair * (1 - fair))
-
-    @property
-    def loses_far_more(self) -> bool:
-        """BBR keeps a shared queue overflowing, which takes the same share from every stream."""
-        slow, fast = loss_share(self.slow), loss_share(self.fast)
-        counted = total(each.lost_segments for each in self.slow) >= _MANY_LOSSES
-        # The overshoot of slow start costs one stream as much, all at once.
-        recoveries = total(each.count("recoveries") for each in self.slow)
-        once = recoveries < _LEAST_EVENTS_EACH * len(self.slow)
-        return counted and not once and slow >= max(2 * fast, fast + _EXCESS_LOSS)
-
-    @property
-    def is_telling(self) -> bool:
-        return self.surprise >= (
-            _SUSPECT_SURPRISE if self.slowdown >= _GROSS_SLOWDOWN else _LEAST_SURPRISE
-        )
-
-    @property
-    def is_sure(self) -> bool:
-        return self.surprise >= (
-            _LEAST_SURPRISE if self.slowdown >= _GROSS_SLOWDOWN else _SURE_SURPRISE
-        )
-
-    @property
-    def is_unequal(self) -> bool:
-        if not loss_share(self.fast) and self.surprise >= _SURE_SURPRISE:
-            return self.slowdown >= _LEAST_LAG
-        slow, fast = loss_share(self.slow), loss_share(self.fast)
-        lossier = self.loses_far_more or slow >= LEAST_LOSS_RATIO * fast
-        return self.slowdown >= _LEAST_SLOWDOWN and lossier and self.surprise > 0
+    slow: Indexes
+    fast: Indexes
+    slowdown: float
+    gap: float  # from the fastest of the slow to the slowest of the fast
+    surprise: float  # standard deviations by which the slow lose more often than is their share
+    loss_ratio: float
 
 
-def telling_split(case: Case) -> Split | None:
-    split = _best_split(case)
-    return split if split and split.is_telling else None
+@once
+def lasting(case: Case) -> Indexes:
+    """The streams that ran side by side for long enough to compare, the slowest first."""
+    seconds = case.stream_seconds
+    if seconds.max() < _LASTING_RTTS * or_else(case.rtt_s, 0) or case.flow.facts.mptcp_token:
+        return np.zeros(0, int)
+    streams = np.flatnonzero((seconds >= seconds.max() / 2) & (case.stream_bps >= 0))
+    return streams[case.stream_bps[streams].argsort()]
 
 
-def has_a_lossy_group(case: Case) -> bool:
-    split = _best_split(case)
-    return bool(split and split.surprise >= _SUSPECT_SURPRISE)
-
-
-def some_lag(case: Case) -> bool:
-    rates = [stream.rate_bps for stream in _lasting(case)]
-    gross = bool(rates) and quantile(rates, 0.85) >= _GROSS_SLOWDOWN * min(rates)
-    return gross or has_a_lossy_group(case)
-
-
-def _lasting(case: Case) -> list[Measures]:
-    longest_s = max(stream.seconds for stream in case.streams)
-    return [each for each in case.streams if each.seconds >= longest_s / 2 and each.rate_bps >= 0]
-
-
-@lru_cache(maxsize=1)  # asked again, for the doubts about a full path
-def _best_split(case: Case) -> Split | None:
-    ranked = sorted(_lasting(case), key=lambda stream: stream.rate_bps)
-    if not any(stream.seconds >= _LASTING_RTTS * or_else(case.rtt_s, 0) for stream in ranked):
-        return None
+@once
+def split(case: Case) -> Split | None:
+    ranked = lasting(case)
+    rates = np.maximum(case.stream_bps[ranked], 1)
     # Groups part where neighbours in the ranking differ most.
-    leaps = sorted(
-        range(1, len(ranked)), key=lambda at: ranked[at - 1].rate_bps / max(ranked[at].rate_bps, 1)
+    leaps = 1 + np.argsort(rates[:-1] / rates[1:])[:_MOST_SPLITS]
+    counts = _event_counts(case) if leaps.size else []
+    splits = []
+    for at in leaps:
+        slow, fast = ranked[:at], ranked[at:]
+        losses = [
+            case.stream_lost[each].sum() / max(case.stream_sent[each].sum(), 1)
+            for each in (slow, fast)
+        ]
+        surprise = max(_surprise(events[slow], events[fast]) for events in counts)
+        # BBR keeps a shared queue overflowing, which takes the same share from every stream.
+        if (
+            losses[0] >= max(2 * losses[1], losses[1] + 0.08)
+            and counts[0][slow].mean() >= LEAST_LOSS_EVENTS
+        ):
+            surprise = max(surprise, math.sqrt(case.stream_lost[slow].sum()) / 2)
+        slowdown, gap = rates[at:].mean() / rates[:at].mean(), rates[at] / rates[at - 1]
+        splits.append(Split(slow, fast, slowdown, gap, surprise, losses[0] / max(losses[1], 1e-9)))
+    return max(splits, key=lambda each: each.surprise + 2 * math.log(each.gap), default=None)
+
+
+def _event_counts(case: Case) -> list[Floats]:
+    """An overflow takes several clumps from a fast stream, but makes one recovery of them."""
+    rows = case.rows
+    lossy = 1.0 * (rows.rise("retransmitted_segments") > 0)
+    counts = [rows.rise(name) for name in ("recoveries", "loss_clumps")]
+    counts = [lossy if np.isnan(each).all() else each for each in counts]
+    # A full queue explains most losses of all streams, and so hides the few that matter. It is in
+    # slow start that it has the most room.
+    with_room = rows.by_stream(lossy * unqueued(case) * (rows.to_s <= case.to_s))
+    return [*map(case.by_stream, counts), with_room]
+
+
+def _surprise(slow: Floats, fast: Floats) -> float:
+    """A shared queue drops from each stream in proportion to what it sends, or once per overflow."""
+    fair, events = len(slow) / (len(slow) + len(fast)), slow.sum() + fast.sum()
+    # Fewer may all be the end of slow start.
+    if slow.mean() < LEAST_LOSS_EVENTS - 1:
+        return 0
+    return float((slow.sum() - fair * events) / math.sqrt(events * fair * (1 - fair)))
+
+
+@sign(TELLING, "the streams fall into a slow and a fast group")
+def streams_part(case: Case) -> float:
+    """Streams that share a queue differ by two or three times; seldom by more, and for long."""
+    found = split(case)
+    return all_of(grade(found.slowdown, 1.8, 4.5), grade(found.gap, 1.2, 2)) if found else NAN
+
+
+@sign(UNIQUE, "the slowest streams lose most often", is_symptom=True)
+def slow_ones_lose(case: Case) -> float:
+    """The groups are picked after the fact, so the bar is high."""
+    if (
+        faster_neighbour(case.whole)
+        and (loses := all_of(loss_goes_on(case), loses_with_room(case))) > 0
+    ):
+        return loses
+    if not (found := split(case)):
+        return 0 if case.at_once > 1 and case.lost_segments >= 0 else NAN
+    # A wide gap between the groups is not what chance makes either.
+    surprise = found.surprise + min(math.log(found.gap), 1.5) * (found.surprise > 0)
+    lag = (
+        grade(found.slowdown, 1.05, 1.25)
+        if found.loss_ratio > 100
+        else grade(found.slowdown, 1.4, 2)
     )
-    link = case.bottleneck
-    roomy_rtt_s = case.floor_s + _ROOMY_QUEUE * link.peak_queue_s if link.has_standing_queue else 0
-    splits = (Split(ranked[:at], ranked[at:], roomy_rtt_s) for at in leaps[:_MOST_SPLITS])
-    return max(
-        (each for each in splits if each.is_unequal), key=lambda each: each.surprise, default=None
+    return all_of(
+        grade(surprise, 1.8, 4.2), lag, grade(found.loss_ratio, 1.2, 2.5) if found.gap < 4 else 1
     )
 
 
-def stream_bps(streams: list[Measures]) -> float:
-    return mean(stream.rate_bps for stream in streams)
-
-
-def loss_share(streams: list[Measures]) -> float:
-    return ratio(total(s.lost_segments for s in streams), total(s.sent_segments for s in streams))
-
-
-def _events(streams: list[Measures], counter: str) -> float:
-    """Where the source lacks that counter, each sample with a loss in it is one event."""
-    return total(
-        or_else(
-            each.count(counter), float((each.samples.steps("retransmitted_segments") > 0).sum())
-        )
-        for each in streams
+@sign(RARE, "the slow streams lose in clumps, as their own bursts would make them")
+def slow_ones_overflow(case: Case) -> float:
+    found = split(case)
+    if not found:
+        return NAN
+    slow = case.only(found.slow)
+    with_room = ratio(
+        slow.total(1.0 * unqueued(case)),
+        slow.total(1.0 * (case.rows.rise("retransmitted_segments") > 0)),
     )
+    return all_of(losses_clump(slow), unless(grade(with_room, 0.2, 0.5)))
 
 
-def _losses_below(streams: list[Measures], rtt_s: float) -> int:
-    """From each stream's start: it is in slow start that a queue has the most room."""
-    count = 0
-    for each in streams:
-        samples = each.whole.between(-math.inf, each.samples["time_s"][-1])
-        runs = samples.steps("loss_runs")
-        count += int((samples.steps("loss_rtt_sum_us") < runs * rtt_s * 1e6).sum())
-    return count
+@sign(RARE, "all streams hold exactly one rate")
+def streams_match(case: Case) -> float:
+    """Streams that compete in one queue never agree to within a few percent."""
+    rates = case.stream_bps[lasting(case)]
+    if len(rates) < 2:
+        return NAN
+    flat = grade(_stream_spread(case), 0.3, 0.15)
+    return all_of(grade(ratio(rates[-1] - rates[0], mean(rates)), 0.08, 0.03), flat)
+
+
+def _stream_spread(case: Case) -> float:
+    rows = case.rows
+    rates = divided(rows.delivered_bytes, rows.seconds)
+    low, middle, high = (case.typical(rates, share) for share in (0.25, 0.5, 0.75))
+    return ratio(high - low, middle)
+
+
+@once
+def gain_per_stream(case: Case) -> float:
+    """How the total follows the number of streams: 0 where they share a limit, 1 where not."""
+    course = case.course
+    counts = np.round(course.streams)
+    is_settled = (course.times_s > case.whole.steady_from_s) & (
+        np.abs(course.streams - counts) < 0.1
+    )
+    seconds = np.bincount(counts.astype(int), course.seconds * is_settled)
+    # Congestion control needs a while to take up what another stream has left.
+    levels = np.flatnonzero(seconds[1:] >= max(0.7, _LASTING_RTTS * or_else(case.rtt_s, 0))) + 1
+    if len(levels) < 2:
+        return NAN
+    few, many = (
+        weighted_quantile(course.rate_bps, course.seconds * is_settled * (counts == count), 0.5)
+        for count in levels[[0, -1]]
+    )
+    return math.log(many / few) / math.log(levels[-1] / levels[0]) if few > 0 and many > 0 else NAN
+
+
+@sign(UNIQUE, "a stream that ends frees nothing for the others")
+def frees_nothing(case: Case) -> float:
+    gain = gain_per_stream(case.whole)
+    return all_of(grade(gain, 0.6, 0.85), grade(gain, 1.4, 1.15))

@@ -3,7 +3,7 @@
 import math
 
 _RENO_FACTOR = math.sqrt(1.5)  # Mathis et al., 1997
-_CUBIC_FACTOR = 1.054  # RFC 9438, section 5, with C = 0.4 and beta = 0.7
+_CUBIC_C, _CUBIC_FACTOR = 0.4, 1.054  # RFC 9438, section 5, with beta = 0.7
 
 
 def window_segments(loss_share: float, rtt_s: float, congestion_control: str | None) -> float:
@@ -20,3 +20,12 @@ def rate_bps(
     loss_share: float, rtt_s: float, mss_bytes: float, congestion_control: str | None
 ) -> float:
     return 8 * mss_bytes * window_segments(loss_share, rtt_s, congestion_control) / rtt_s
+
+
+def climb_s(
+    from_segments: float, to_segments: float, rtt_s: float, congestion_control: str | None
+) -> float:
+    """How long a window takes to grow so far after a loss, if it meets no other."""
+    gain = max(to_segments - from_segments, 0)
+    reno_s = gain * rtt_s
+    return reno_s if congestion_control == "reno" else min(reno_s, math.pow(gain / _CUBIC_C, 1 / 3))

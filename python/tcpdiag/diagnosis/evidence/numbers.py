@@ -8,10 +8,12 @@ from collections.abc import Iterable
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 
-from tcpdiag.model.series import Floats
+from tcpdiag.model.series import Floats, Indexes
 
 NAN = math.nan
+Flags = NDArray[np.bool_]
 
 
 def known(value: float | None) -> float:
@@ -32,8 +34,7 @@ def ratio(part: float, whole: float) -> float:
 
 def quantile(values: Floats | Iterable[float], share: float) -> float:
     """Interpolated as NumPy does, which takes ten times as long on short arrays."""
-    array = values if isinstance(values, np.ndarray) else np.fromiter(values, float)
-    ordered = np.sort(array[~np.isnan(array)])
+    ordered = np.sort(_measured(values))
     if not ordered.size:
         return NAN
     below, part = divmod(share * (ordered.size - 1), 1)
@@ -45,14 +46,19 @@ def median(values: Floats | Iterable[float]) -> float:
     return quantile(values, 0.5)
 
 
+def _measured(values: Floats | Iterable[float]) -> Floats:
+    array = values if isinstance(values, np.ndarray) else np.fromiter(values, float)
+    return array[~np.isnan(array)]
+
+
 def mean(values: Floats | Iterable[float]) -> float:
-    measured = [value for value in values if not math.isnan(value)]
-    return ratio(math.fsum(measured), len(measured))
+    measured = _measured(values)
+    return ratio(float(measured.sum()), measured.size)
 
 
 def total(values: Floats | Iterable[float]) -> float:
-    measured = [value for value in values if not math.isnan(value)]
-    return math.fsum(measured) if measured else NAN
+    measured = _measured(values)
+    return float(measured.sum()) if measured.size else NAN
 
 
 def spread(values: Floats) -> float:
@@ -71,3 +77,24 @@ def running_median(values: Floats, reach: int) -> Floats:
 
 def divided(parts: Floats, wholes: Floats) -> Floats:
     return parts / np.where(wholes > 0, wholes, NAN)
+
+
+def weighted_quantile(values: Floats, weights: Floats, share: float) -> float:
+    counted = (weights > 0) & ~np.isnan(values)
+    if not counted.any():
+        return NAN
+    values, weights = values[counted], weights[counted]
+    order = values.argsort()
+    running = weights[order].cumsum()
+    return float(values[order[min(running.searchsorted(share * running[-1]), len(order) - 1)]])
+
+
+def weighted_mean(values: Floats | Flags, weights: Floats) -> float:
+    counted = (weights > 0) & ~np.isnan(values)
+    return ratio(float(values[counted] @ weights[counted]), float(weights[counted].sum()))
+
+
+def runs_of(flags: Flags) -> tuple[Indexes, Indexes]:
+    """Where each run of true values starts, and where it stops."""
+    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
+    return edges[::2], edges[1::2]

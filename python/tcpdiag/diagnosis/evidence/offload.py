@@ -1,13 +1,12 @@
 """A software router drops an offloaded burst as one packet, at random as it would any other."""
 
-from functools import lru_cache
-
 import numpy as np
 
 from tcpdiag.diagnosis.evidence.case import Case
-from tcpdiag.diagnosis.evidence.losses import clump_by_chance
-from tcpdiag.diagnosis.evidence.measures import Measures
-from tcpdiag.diagnosis.evidence.numbers import mean, ratio, total
+from tcpdiag.diagnosis.evidence.numbers import ratio
+from tcpdiag.diagnosis.evidence.sign import once
+from tcpdiag.model.columns import CLUMP_SEGMENTS
+from tcpdiag.model.series import Floats
 
 # Linux sizes a burst to last a millisecond at its pacing rate, which is 1.2 times its rate. It adds
 # the largest burst, halved for each 512 us of RTT, and sends at least two segments.
@@ -19,33 +18,25 @@ _WITHIN_CHANCE = 1.15
 _MOST_SINGLES, _LEAST_RUNS = 0.45, 8
 
 
-@lru_cache(maxsize=1)  # three rival causes ask in turn
+def clump_by_chance(shares: Floats) -> Floats:
+    """How many losses fall in one clump, if that share of segments is hit independently."""
+    return (1 - np.minimum(shares, 0.5)) ** -CLUMP_SEGMENTS
+
+
+@once
 def loses_whole_bursts(case: Case) -> bool:
-    runs = case.count("loss_runs")
-    by_chance = clump_by_chance(case.loss_share * ratio(runs, case.lost_segments))
-    if not _LEAST_RUNS <= runs <= _WITHIN_CHANCE * by_chance * case.count("loss_clumps"):
+    rows, count = case.rows, case.count("loss_runs")
+    by_chance = clump_by_chance(np.array(case.loss_share * ratio(count, case.lost_segments)))
+    if not _LEAST_RUNS <= count <= _WITHIN_CHANCE * by_chance * case.count("loss_clumps"):
         return False
-    in_bursts = total(_segments_in_lost_bursts(stream, case.floor_s) for stream in case.streams)
-    fits = case.lost_segments <= _WITHIN_CHANCE * in_bursts
-    return fits and _share_of_singles(case) < _MOST_SINGLES
-
-
-def _segments_in_lost_bursts(stream: Measures, floor_s: float) -> float:
-    samples = stream.samples
     # A sender slows down as soon as it finds the loss.
-    pacing_bps = np.fmax(samples["pacing_bps"][:-1], samples["pacing_bps"][1:])
-    pacing_bps = np.nan_to_num(pacing_bps, nan=_PACING_GAIN * stream.rate_bps)
-    near_bytes = _MOST_BYTES * 0.5 ** (floor_s // _HALVING_S)
+    pacing_bps = np.fmax(rows.before("pacing_bps"), rows.at("pacing_bps"))
+    pacing_bps = np.where(pacing_bps > 0, pacing_bps, _PACING_GAIN * case.stream_bps[rows.stream])
+    near_bytes = _MOST_BYTES * 0.5 ** (case.floor_s // _HALVING_S)
     burst_bytes = np.minimum(pacing_bps / 8 * _BURST_S + near_bytes, _MOST_BYTES)
-    segments = np.maximum(burst_bytes / stream.mss_bytes, _LEAST_SEGMENTS)
-    return float(segments @ samples.steps("loss_runs"))
-
-
-def _share_of_singles(case: Case) -> float:
-    """Of the samples that hold the fewest runs, those in which each run is one segment."""
-    runs, lost = (
-        np.concatenate([stream.samples.steps(counter) for stream in case.streams])
-        for counter in ("loss_runs", "retransmitted_segments")
-    )
+    runs = rows.rise("loss_runs") * (case.weights > 0)
+    in_bursts = case.total(np.maximum(burst_bytes / rows.mss_bytes, _LEAST_SEGMENTS) * runs)
+    # Of the samples that hold the fewest runs, those in which each run is one segment.
     fewest = runs == runs[runs > 0].min()
-    return mean(lost[fewest] <= runs[fewest])
+    singles = np.mean(rows.rise("retransmitted_segments")[fewest] <= runs[fewest])
+    return bool(case.lost_segments <= _WITHIN_CHANCE * in_bursts and singles < _MOST_SINGLES)

@@ -1,23 +1,28 @@
 """Who takes part in a transfer, how much of them the source saw, and how their hosts are set."""
 
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from tcpdiag.model.host import Host, Link
-from tcpdiag.model.series import Series
 from tcpdiag.model.trace import Flow, Job, Source
 from tcpdiag.model.transfer import Stream, Transfer
+from tcpdiag.model.transfers.sampling import is_sketchy
 
 SCAVENGER_DSCPS = {1: "LE", 8: "CS1"}
 _IPERF3_PORT = 5201
+# The connection of scp, sftp and most rsyncs belongs to ssh, which does not say whom it serves.
+SSH_COMMS = ("ssh", "sshd", "sshd-session")
+# OpenSSH's channel window: 64 packets of 32 KiB, set when it is compiled.
+SSH_WINDOW_BYTES = 2 << 20
 
 
 @dataclass(frozen=True, eq=False)
 class Parties:
     transfer: Transfer
     source: Source
-    views: dict[Stream, Series]  # the largest stream first, each in the sender's terms
+    all_streams: Sequence[Stream]  # that carry data, the largest first
 
     @property
     def sees_sender(self) -> bool:
@@ -28,7 +33,7 @@ class Parties:
         """As opposed to snapshots and summaries, which miss what happens between them."""
         return self.source in ("bpf", "pcap")
 
-    @property
+    @cached_property
     def sees_socket(self) -> bool:
         """Whether the source can tell that the sender had data waiting."""
         return self.sees_sender and self.flow.samples.has("unsent_bytes")
@@ -37,6 +42,16 @@ class Parties:
     def sees_every_ack(self) -> bool:
         return self.sees_sender and self.source == "bpf"
 
+    @cached_property
+    def has_only_totals(self) -> bool:
+        """Among very many flows, a recording keeps no history of most."""
+        return all(map(is_sketchy, self.all_streams))
+
+    @property
+    def shows_the_total(self) -> bool:
+        """How the rate of all its connections together went over time."""
+        return not (self.has_only_totals or self.transfer.unlisted.connections)
+
     @property
     def saw_the_start(self) -> bool:
         """Only then has it met a policer's full bucket, and a receiver's empty buffer."""
@@ -44,15 +59,15 @@ class Parties:
 
     @cached_property
     def sender(self) -> Flow | None:
-        return next((stream.sender for stream in self.views if stream.sender), None)
+        return next((stream.sender for stream in self.all_streams if stream.sender), None)
 
     @cached_property
     def receiver(self) -> Flow | None:
-        return next((stream.receiver for stream in self.views if stream.receiver), None)
+        return next((stream.receiver for stream in self.all_streams if stream.receiver), None)
 
     @property
     def flow(self) -> Flow:
-        return next(iter(self.views)).flow
+        return self.all_streams[0].flow
 
     @property
     def job(self) -> Job:
@@ -120,7 +135,11 @@ class Parties:
 
     @property
     def congestion_control(self) -> str | None:
-        return self.sender.facts.congestion_control if self.sender else None
+        return self.sender.facts.congestion_control if self.sender else self.job.congestion_control
+
+    @property
+    def is_ssh(self) -> bool:
+        return self.flow.facts.comm in SSH_COMMS
 
     @property
     def uses_bbr(self) -> bool:

@@ -7,11 +7,15 @@ application's next write, or a pacer's clock.
 
 import numpy as np
 
-from tcpdiag.diagnosis.evidence.case import MOSTLY, PARTLY, Case
-from tcpdiag.diagnosis.evidence.numbers import median, or_else, quantile, ratio, spread
+from tcpdiag.diagnosis.evidence.bottleneck import is_full
+from tcpdiag.diagnosis.evidence.case import Case
+from tcpdiag.diagnosis.evidence.numbers import median, or_else, ratio, weighted_quantile
+from tcpdiag.diagnosis.evidence.sign import once
+from tcpdiag.model.budget import Holder
 from tcpdiag.model.columns import Limit
 from tcpdiag.model.series import Series
 
+_MOSTLY, _PARTLY = 0.5, 0.2
 _LEAST_PACKETS = 30
 _MOST_STREAMS = 16
 _PROMPT_S = 0.001  # a blocked writer wakes and sends within this of the ACK that made room
@@ -25,29 +29,30 @@ _LEVEL_FLIGHT = 1.15
 _LEAST_LOSS_EVENTS = 3  # so many may be what holds the congestion window
 
 
+@once
 def rhythm(case: Case) -> Limit | None:
     """APPLICATION, SEND_BUFFER or PACING, where single packets were seen and show one."""
-    senders = [stream.sender for stream in list(case.views)[:_MOST_STREAMS] if stream.sender]
+    senders = [stream.sender for stream in case.all_streams[:_MOST_STREAMS] if stream.sender]
     logs = [s.packets.between(case.steady_from_s, case.to_s) for s in senders if s.packets]
     logs = [packets for packets in logs if len(packets) > _LEAST_PACKETS]
-    if not (logs and case.rtt_s > 0) or case.is_full:
+    if not (logs and case.rtt_s > 0) or is_full(case):
         return None
-    if case.share(Limit.PEER_WINDOW) >= PARTLY or case.time_share("recovery_us") >= PARTLY:
+    if case.share(Holder.PEER_WINDOW) >= _PARTLY or case.share(Holder.RECOVERY) >= _PARTLY:
         return None  # its pauses are TCP's
     dry, paused, woken = map(median, zip(*(_measure(case, log) for log in logs), strict=True))
-    empty = case.share(Limit.APPLICATION)
-    if paused >= MOSTLY and woken <= _ACKS_DO_NOT_WAKE and dry > _NEVER_DRY_PER_RTT:
+    empty = case.share(Holder.APPLICATION)
+    if paused >= _MOSTLY and woken <= _ACKS_DO_NOT_WAKE and dry > _NEVER_DRY_PER_RTT:
         return Limit.APPLICATION
-    if empty >= MOSTLY:
+    if empty >= _MOSTLY:
         # With ACKs that end its pauses, it could as well be the buffer.
-        in_step = paused >= MOSTLY and woken > _ACKS_DO_NOT_WAKE
+        in_step = paused >= _MOSTLY and woken > _ACKS_DO_NOT_WAKE
         return None if in_step else Limit.APPLICATION
     if case.loss_events >= _LEAST_LOSS_EVENTS or or_else(case.count("ecn_marked_segments"), 0):
         return None
     if dry <= _NEVER_DRY_PER_RTT:
-        even = spread(case.timeline.rate_bps) <= _PACED_SPREAD
+        even = case.timeline.spread(case.timeline.rate_bps) <= _PACED_SPREAD
         return Limit.PACING if even else None
-    if paused >= MOSTLY and woken >= _ACKS_WAKE and _flight_growth(case) <= _LEVEL_FLIGHT:
+    if paused >= _MOSTLY and woken >= _ACKS_WAKE and _flight_growth(case) <= _LEVEL_FLIGHT:
         # Where the peer's packets carry data, it may be that which the application waits for.
         replies = case.count("received_bytes") > 0
         return Limit.APPLICATION if replies else Limit.SEND_BUFFER
@@ -68,5 +73,9 @@ def _measure(case: Case, packets: Series) -> tuple[float, float, float]:
 
 
 def _flight_growth(case: Case) -> float:
-    halves = [np.array_split(stream.samples["flight_high_bytes"], 2) for stream in case.streams]
-    return median(ratio(quantile(late, 0.9), quantile(early, 0.9)) for early, late in halves)
+    is_late = case.rows.to_s > (case.steady_from_s + case.steady_to_s) / 2
+    late, early = (
+        weighted_quantile(case.rows.flight_high_bytes, case.weights * half, 0.9)
+        for half in (is_late, ~is_late)
+    )
+    return ratio(late, early)

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from tcpdiag.model.columns import SOCKET, USUAL_MSS_BYTES, Limit
+from tcpdiag.diagnosis.evidence.numbers import divided, running_median
+from tcpdiag.model.columns import SOCKET, USUAL_MSS_BYTES
 from tcpdiag.model.series import Floats, Series
 from tcpdiag.model.transfer import Stream
 
@@ -10,27 +11,24 @@ LARGEST_UNSCALED_BYTES = 65535
 
 
 def sender_view(stream: Stream) -> Series:
-    samples = stream.flow.samples
-    columns = {column.name: samples[column.name] for column in SOCKET}
-    mss = samples.last("mss_bytes") or USUAL_MSS_BYTES
     if not stream.sender:
-        columns = _from_arrivals(columns, mss)
-        if stream.flow.facts.window_scaling is False:
-            # The kernel's own idea of its window goes on growing past what it can announce.
-            offered = np.minimum(columns["peer_window_bytes"], LARGEST_UNSCALED_BYTES)
-            columns["peer_window_bytes"] = offered
-    columns["mss_bytes"] = np.full(len(samples), mss)
-    _complete(columns, mss)
-    return Series.of(SOCKET, columns)
+        return _from_arrivals(stream)
+    return _from_writes(stream.sender.samples) if stream.sender.job else stream.sender.samples
 
 
-def _from_arrivals(seen: dict[str, Floats], mss: float) -> dict[str, Floats]:
-    missing_bytes = np.maximum.accumulate(seen["gap_bytes"] - seen["late_bytes"])
-    if np.isnan(seen["late_bytes"]).all():
-        missing_bytes = seen["gap_bytes"]
-    return {name: np.full(len(values), np.nan) for name, values in seen.items()} | {
-        "time_s": seen["time_s"],
-        "idle_us": seen["idle_us"],
+def _from_arrivals(stream: Stream) -> Series:
+    seen = stream.flow.samples
+    mss = seen.last("mss_bytes") or USUAL_MSS_BYTES
+    missing_bytes = seen["gap_bytes"]
+    if seen.has("late_bytes"):
+        missing_bytes = np.maximum.accumulate(missing_bytes - seen["late_bytes"])
+    offered = seen["receive_window_bytes"]
+    if stream.flow.facts.window_scaling is False:
+        # The kernel's own idea of its window goes on growing past what it can announce.
+        offered = np.minimum(offered, LARGEST_UNSCALED_BYTES)
+    kept = ("time_s", "idle_us", "min_rtt_us", "local_drops", "drop_place", "inbound_delay_low_us")
+    columns = {
+        "mss_bytes": np.full(len(seen), mss),
         "acked_bytes": seen["received_bytes"],
         "delivered_segments": seen["received_segments"],
         "retransmitted_segments": missing_bytes / mss,
@@ -40,39 +38,34 @@ def _from_arrivals(seen: dict[str, Floats], mss: float) -> dict[str, Floats]:
         "loss_clumps": seen["gap_clumps"],
         # An echo includes any time that the sender sat idle, so only the lowest is an RTT.
         "srtt_us": seen["echo_rtt_low_us"],
-        "min_rtt_us": seen["min_rtt_us"],
-        "peer_window_bytes": seen["receive_window_bytes"],
-        "local_drops": seen["local_drops"],
-        "drop_place": seen["drop_place"],
+        "peer_window_bytes": offered,
+        "unread_bytes": seen["unread_bytes"],
+        "unread_us": seen["unread_us"],
     }
+    return Series.of(SOCKET, columns | {name: seen[name] for name in kept})
 
 
-def _complete(columns: dict[str, Floats], mss: float) -> None:
-    """Where a source has only snapshots, they stand in for what BPF counts on every ACK."""
+def _from_writes(logged: Series) -> Series:
+    """A tool's own log has what it wrote and its congestion window, which imply more."""
+    view = Series(SOCKET, logged.rows.copy())
+    window_bytes = view["cwnd_segments"][1:] * view["mss_bytes"][1:]
+    written = view.steps("acked_bytes")
+    if not view.has("srtt_us") and len(written) > 2:
+        view["srtt_us"][1:] = 1e6 * _implied_rtt_s(window_bytes, written, view.steps("time_s"))
+    # Only a timeout leaves a window of one segment, and each further one resends that segment.
+    is_stuck = (written == 0) & (view["cwnd_segments"][1:] < 1.5)
+    resent = np.nancumsum(view.steps("retransmitted_segments") * is_stuck)
+    timeouts = 1 + resent - np.maximum.accumulate(resent * ~is_stuck)
+    view["backoffs"][1:] = np.where(is_stuck, timeouts, np.where(window_bytes > 0, 0, np.nan))
+    view["flight_bytes"][1:][is_stuck] = window_bytes[is_stuck]
+    return view
 
-    def fill(name: str, values: Floats) -> None:
-        if np.isnan(columns[name]).all():
-            columns[name] = values
 
-    def running(steps: Floats) -> Floats:
-        return steps if np.isnan(steps).all() else np.nancumsum(steps)
-
-    srtt_us = columns["srtt_us"]
-    fill("delivered_segments", columns["acked_bytes"] / mss)
-    new_minimum = np.diff(columns["min_rtt_us"], prepend=np.nan) < 0
-    fill("rtt_low_us", np.where(new_minimum, columns["min_rtt_us"], srtt_us))
-    fill("rtt_sum_us", running(srtt_us))
-    fill("rtt_count", running(srtt_us * 0 + 1))
-    fill("flight_high_bytes", columns["flight_bytes"])
-    fill("written_high_bytes", columns["flight_bytes"] + columns["unsent_bytes"])
-    fill("peer_window_low_bytes", columns["peer_window_bytes"])
-    fill("peer_window_high_bytes", columns["peer_window_bytes"])
-
-    if np.isnan(columns[Limit.CWND.column]).all():
-        step_us = np.diff(columns["time_s"], prepend=columns["time_s"][0]) * 1e6
-        seen_us = np.where(np.isnan(columns["limit"]), np.nan, step_us)
-        for limit in Limit:
-            columns[limit.column] = running(seen_us * (columns["limit"] == limit))
-        full = columns["send_queue_bytes"] * 3 >= columns["send_buffer_bytes"] * 2
-        known_us = np.where(np.isnan(columns["send_buffer_bytes"]), np.nan, step_us)
-        fill("backlogged_us", running(known_us * full))
+def _implied_rtt_s(window_bytes: Floats, written: Floats, seconds: Floats) -> Floats:
+    """Linux moves the congestion window only while it is used up, once in each round trip."""
+    moves = running_median(1.0 * (np.abs(np.diff(window_bytes, prepend=np.nan)) > 0), 2)
+    # Writes come in lumps of a third of the send buffer, so neighbouring intervals go together.
+    flown, moved = (
+        np.convolve(each, np.ones(3), "same") for each in (window_bytes * seconds, written)
+    )
+    return divided(flown, moved * moves)

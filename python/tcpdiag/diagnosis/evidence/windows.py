@@ -1,117 +1,176 @@
 """How the peer's window holds streams back: at its full size, or shrunken by unread data."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from tcpdiag.diagnosis.evidence import losses
+from tcpdiag.diagnosis.evidence.capacity import capacity_bps
 from tcpdiag.diagnosis.evidence.case import Case
-from tcpdiag.diagnosis.evidence.measures import Measures
-from tcpdiag.diagnosis.evidence.numbers import mean, median, or_else, quantile, ratio
-from tcpdiag.diagnosis.verdict import facts
-from tcpdiag.model.columns import Limit
-from tcpdiag.model.report import Evidence
-from tcpdiag.model.units import format_bytes, format_rate, format_seconds, format_share
+from tcpdiag.diagnosis.evidence.holders import TURNED_OVER
+from tcpdiag.diagnosis.evidence.numbers import (
+    NAN,
+    Flags,
+    divided,
+    known,
+    mean,
+    or_else,
+    ratio,
+    weighted_mean,
+    weighted_quantile,
+)
+from tcpdiag.diagnosis.evidence.sign import (
+    RARE,
+    TELLING,
+    UNIQUE,
+    all_of,
+    any_of,
+    grade,
+    once,
+    sign,
+    unless,
+)
+from tcpdiag.diagnosis.evidence.viewpoint import LARGEST_UNSCALED_BYTES
+from tcpdiag.model.budget import Holder
+from tcpdiag.model.series import Floats, Series
 
 # The sender stops up to one offload burst short of the window's edge.
 _FILLED = 0.85
-# With delayed ACKs and bursts, a window turns over a little less than once per RTT.
-_TURNED_OVER = 0.7
-# A prompt reader leaves at most a burst unread, so the window stays near its largest size.
+# A prompt reader leaves at most a burst unread, so the window stays near its largest size. A
+# window of one or two bursts dips by half before even the promptest reader has woken.
 _NEAR_TOP, _HALF_READ = 0.7, 0.45
 # Unread data then takes up most of the buffer.
 _COLLAPSED = 0.35
-# A window many times what is in flight holds nothing back, whatever it was before.
-_WITHIN_REACH = 2
-# A window that collapses in this many samples sets the pace, though it reopens at each read.
-_OFTEN, _SWINGING_SHARE = 0.3, 0.9
 
 
-def window_share(stream: Measures) -> float:
+@once
+def _held_s(case: Case) -> Floats:
+    """BBR paces at the rate that the window allows, so it is seldom caught with none left."""
+    rows = case.rows
+    offered = rows.window_high_bytes
+    is_used = (case.stream_bps[rows.stream] / 8 * rows.rtt_s >= TURNED_OVER * offered) & ~(
+        rows.flight_high_bytes < _FILLED * offered
+    )
+    counted_s = case.with_ramp.held_s(Holder.PEER_WINDOW) * (rows.to_s > case.steady_from_s)
+    return np.maximum(counted_s, case.weights * is_used * (1 - case.held[:, Holder.RECOVERY]))
+
+
+def window_share(case: Case) -> float:
     """The part of the time in which the peer's window, of whatever size, was used up."""
-    counted = stream.share(Limit.PEER_WINDOW)
-    offered = stream.typical("peer_window_high_bytes")
-    # BBR paces at the rate that the window allows, so it is seldom caught with none left.
-    if (
-        stream.flight_top_bytes >= _FILLED * offered
-        and stream.flight_bytes >= _TURNED_OVER * offered
-    ):
-        return max(or_else(counted, 0), min(or_else(ratio(stream.flight_bytes, offered), 1), 1))
-    if counted >= 0:
-        return counted
-    used = ratio(stream.flight_bytes, offered)
-    return min(used, 1) if used >= _TURNED_OVER else 0
+    return min(float(_held_s(case).sum() / case.weights.sum()), 1)
 
 
-def stays_at_top(stream: Measures) -> bool:
-    top = stream.window_top_bytes
-    empty_rtt_s = quantile(stream.samples["rtt_low_us"], 0.5) / 1e6
-    turned_over = stream.rate_bps / 8 * empty_rtt_s >= _TURNED_OVER * top
-    lowest = quantile(stream.samples["peer_window_low_bytes"], 0.25)
-    # A window of one or two bursts dips by half before even the promptest reader has woken.
-    used_whole = stream.flight_top_bytes >= _FILLED * top and lowest >= _HALF_READ * top
-    return turned_over or used_whole or lowest >= _NEAR_TOP * top
+def _while_it_binds(case: Case) -> Floats:
+    return _held_s(case) if _held_s(case).any() else case.weights
 
 
-@dataclass(frozen=True)
-class Held:
-    share: float
-    window_bytes: float
-    rtt_s: float
-    streams: int
-
-    def sentences(self) -> str:
-        window = format_bytes(self.window_bytes)
-        rate = format_rate(8 * self.window_bytes / self.rtt_s)
-        each = " for each stream" if self.streams > 1 else ""
-        return (
-            f"The window never grew past {window}, and {window} every {format_seconds(self.rtt_s)} "
-            f"is {rate}{each}. It held the transfer back {format_share(self.share)} of the time."
-        )
-
-    def evidence(self) -> list[Evidence]:
-        return facts(
-            ("window_bytes", self.window_bytes, "B"),
-            ("rtt_ms", self.rtt_s * 1000, "ms"),
-            ("window_limited", self.share, "share"),
-        )
+def top_bytes(case: Case) -> float:
+    return weighted_quantile(case.rows.window_top_bytes, _while_it_binds(case), 0.9)
 
 
-def held_at_top(case: Case) -> Held:
-    shares = [window_share(stream) if stays_at_top(stream) else 0 for stream in case.streams]
-    held = [stream for stream, share in zip(case.streams, shares, strict=True) if share > 0]
-    window_bytes = median(stream.window_top_bytes for stream in held)
-    # Behind a gap the window fills whatever its size.
-    share = mean(shares) - or_else(case.time_share("recovery_us"), 0)
-    return Held(max(share, 0) if case.rtt_s > 0 else 0, window_bytes, case.rtt_s, len(shares))
+@once
+def _is_at_top(case: Case) -> Flags:
+    rows = case.rows
+    top, low = rows.window_top_bytes, rows.window_low_bytes
+    turned_over = case.stream_bps[rows.stream] / 8 * rows.rtt_low_s >= TURNED_OVER * top
+    used_whole = (rows.flight_high_bytes >= _FILLED * top) & (low >= _HALF_READ * top)
+    # Autotuning opens the window step by step, so a row's lowest is below its own highest.
+    grows = low >= _NEAR_TOP * np.append(NAN, top[:-1])
+    return turned_over | used_whole | grows | (low >= _NEAR_TOP * top)
 
 
-def held_shrunken(case: Case) -> float:
-    """Data that waits behind a gap also takes up window, through no fault of the reader."""
-    recovering = case.time_share("recovery_us")
-    if not recovering >= 0 and case.lost_segments > 0:
-        recovering = max(losses.loss_share_of_time(case), case.stalled_share)
-    shrunken = mean(_shrunken_share(stream) for stream in case.streams)
-    return 0 if recovering > shrunken / 3 else shrunken
+@sign(RARE, "the receiver's window is used up at its full size")
+def window_binds(case: Case) -> float:
+    if np.isnan(top_bytes(case)):
+        return _flight_is_pinned(case)
+    at_top = weighted_mean(_is_at_top(case), _while_it_binds(case))
+    return all_of(grade(window_share(case), 0.08, 0.35), grade(at_top, 0.45, 0.8))
 
 
-def _only_grows(stream: Measures) -> bool:
-    """Autotuning opens the window step by step, so its early sizes are far below its last."""
-    lows = stream.samples["peer_window_low_bytes"][1:]
-    tops = np.fmax.accumulate(stream.whole["peer_window_high_bytes"])
-    earlier = stream.whole["time_s"].searchsorted(stream.samples["time_s"][:-1])
-    return not np.any(lows < _NEAR_TOP * tops[earlier])
+def _flight_is_pinned(case: Case) -> float:
+    """Where the window can't be seen. Linux stops a congestion window at twice the most that was in
+    flight. A peer's window keeps that much there always, and a send buffer only after each refill.
+    """
+    used = 2 * ratio(case.flight_bytes, case.typical(case.rows.cwnd_bytes))
+    return any_of(all_of(grade(used, 0.85, 0.93), grade(used, 1.2, 1.1), cwnd_rests(case)) or NAN)
 
 
-def _shrunken_share(stream: Measures) -> float:
-    if stays_at_top(stream) or _only_grows(stream):
-        return 0
-    # Only unread data makes a window this small, and a reader that kept up would have read it.
+@sign(TELLING, "the congestion window neither grows nor is cut, so it is not what binds")
+def cwnd_rests(case: Case) -> float:
+    rows = case.rows
+    change = np.abs(rows.at("cwnd_segments") - rows.before("cwnd_segments"))
+    still = case.mean(np.where(np.isnan(change), NAN, change == 0))
+    return NAN if case.uses_bbr else all_of(grade(still, 0.6, 0.85), not case.lost_segments > 0)
+
+
+@once
+def unread_share(case: Case) -> float:
+    """What only the receiver sees: how long more lay unread than it had room for."""
+    receivers = (case.all_streams[at].receiver for at in case.streams)
+    return mean(
+        _time_full(flow.samples.between(case.steady_from_s, case.to_s))
+        for flow in receivers
+        if flow
+    )
+
+
+def _time_full(samples: Series) -> float:
+    share = ratio(known(samples.total("unread_us")) / 1e6, known(samples.total("time_s")))
+    unread, offered = samples["unread_bytes"], samples["receive_window_bytes"]
+    closed = offered < 0.05 * unread
+    # A reader that empties its buffer and sleeps, as curl's rate limit does, leaves it over half
+    # full for only the second half of each sleep.
+    saws = np.sum(closed[1:] & ~closed[:-1]) >= 2
+    # In a snapshot, data that has lain unread since long after the last arrived says as much.
+    lies = (unread > 0) & (samples["idle_us"] > 1e6)
+    return (
+        min(2 * share, 1) if saws else or_else(share, mean(1.0 * (lies | (unread > offered))[1:]))
+    )
+
+
+@sign(UNIQUE, "unread data takes up the receiver's window")
+def reader_lags(case: Case) -> float:
+    rows = case.rows
+    top, low = rows.window_top_bytes, rows.window_low_bytes
+    # Data that waits behind a gap also takes up window, through no fault of the reader.
+    is_clear = ~(rows.rise("retransmitted_segments") > 0) & (case.held[:, Holder.RECOVERY] == 0)
+    # A window many times what is in flight holds nothing back, whatever it was before.
+    in_the_way = low <= 2 * or_else(case.typical(rows.flight_high_bytes, 0.75), case.flight_bytes)
+    collapsed = ((low < _COLLAPSED * top) | (low == 0)) & in_the_way & is_clear
     # BBR slows to the reader's pace without ever running out of window.
-    from_s, to_s = stream.samples["time_s"][[0, -1]]
-    whole = stream.whole.between(-np.inf, to_s)
-    offered = whole["peer_window_low_bytes"]
-    shrunken = offered < _COLLAPSED * np.fmax.accumulate(whole["peer_window_high_bytes"])
-    in_the_way = offered < _WITHIN_REACH * or_else(stream.flight_top_bytes, stream.flight_bytes)
-    collapsed = mean((shrunken & in_the_way)[whole["time_s"] > from_s])
-    return max(window_share(stream), or_else(collapsed, 0), _SWINGING_SHARE * (collapsed >= _OFTEN))
+    often = grade(case.mean(collapsed), 0.1, 0.3)
+    held_s = _held_s(case) * is_clear
+    turns = divided(rows.delivered_bytes * case.rtt_s, rows.seconds * top)
+    is_shrunken = (~_is_at_top(case) & (top > 0)) | (turns < _COLLAPSED) | (low == 0)
+    while_held = all_of(
+        grade(weighted_mean(is_shrunken, held_s), 0.35, 0.7),
+        grade(float(held_s.sum()) / case.at_once / min(case.seconds, 100), 0.01, 0.04),
+    )
+    seen = any_of(often, while_held) if (low >= 0).any() else NAN
+    return any_of(seen, grade(unread_share(case), 0.2, 0.5), _holds_its_acks(case) or NAN)
+
+
+def acks_held_s(case: Case) -> float:
+    return case.typical(case.rows.at("rtt_high_us")) / 1e6 - case.rtt_s
+
+
+def _holds_its_acks(case: Case) -> float:
+    """Linux delays an ACK that could not open the window further, until the application reads."""
+    # A flow with this much in flight is otherwise acknowledged at once.
+    is_large = case.flight_bytes >= 20 * case.mss_bytes
+    if not (is_large and acks_held_s(case) >= max(0.015, case.rtt_s) and capacity_bps(case) > 0):
+        return 0
+    # A reader sets an even rate, where loss would make a sawtooth.
+    is_even = case.timeline.spread(case.timeline.rate_bps) <= 0.1
+    return 0.8 * all_of(is_even, unless(grade(case.share(Holder.RECOVERY), 0.1, 0.2)))
+
+
+@sign(RARE, "the handshake agreed on no window scale")
+def lacks_scaling(case: Case) -> float:
+    scaling = case.flow.facts.window_scaling
+    if scaling is None:  # a scaled window is a multiple of a power of two, never this odd number
+        return top_bytes(case) == LARGEST_UNSCALED_BYTES
+    return not scaling
+
+
+def allowed_bps(case: Case) -> tuple[float, float]:
+    """A window that binds turns over about once in each round trip."""
+    each_bps = ratio(8 * top_bytes(case), case.rtt_s)
+    return _HALF_READ * each_bps, 1.3 * each_bps * case.at_once

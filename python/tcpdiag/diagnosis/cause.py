@@ -1,0 +1,110 @@
+"""What a cause declares: the time that it can explain, its signature, its rate and its words."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+
+from tcpdiag.diagnosis.evidence.case import Case
+from tcpdiag.diagnosis.evidence.numbers import NAN
+from tcpdiag.diagnosis.evidence.sign import Sign
+from tcpdiag.model.budget import Holder
+from tcpdiag.model.proof import Proof
+from tcpdiag.model.report import Evidence, EvidenceValue, Explanation, Severity, Where
+
+
+class Shows(Enum):
+    """How often a cause comes with a sign."""
+
+    ALWAYS = 0.995
+    USUALLY = 0.8
+    SOMETIMES = 0.4
+    # These are shares of how often any transfer does.
+    SELDOM = 0.15
+    NEVER = 0.004
+
+    def weight(self, sign: Sign, seen: float) -> float:
+        """The log-likelihood ratio, against a transfer that is held back by anything at all."""
+        if math.isnan(seen):
+            return 0
+        often = self.value * (sign.prior if self in (SELDOM, NEVER) else 1)
+        present, absent = math.log(often / sign.prior), math.log((1 - often) / (1 - sign.prior))
+        return seen * present + (1 - seen) * absent
+
+
+ALWAYS, USUALLY, SOMETIMES, SELDOM, NEVER = Shows
+
+# How far time under a holder speaks for a cause, in the same units: few others put time there,
+# many do, or it does so only in disguise.
+OWN, SHARED, DISGUISED = 4.5, 1.5, 0.0
+# Time in which the sender had data and room, and TCP held it back.
+CONGESTION = {
+    Holder.CONGESTION_CONTROL: SHARED,
+    Holder.LOCAL_QUEUE: SHARED,  # TCP also waits there while it gathers a burst
+}
+# A gap or a full queue also fills windows and buffers, and keeps a tool waiting for its peer.
+BEHIND_THE_NETWORK = dict.fromkeys(
+    (Holder.PEER_WINDOW, Holder.SEND_BUFFER, Holder.APPLICATION), DISGUISED
+)
+LOSS = BEHIND_THE_NETWORK | CONGESTION | {Holder.STALL: SHARED}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    where: Where
+    summary: str
+    evidence: list[Evidence]
+    fix: list[str] = field(default_factory=list)
+    proof: Proof | None = None
+    expected_bps: float | None = None
+    at_least_bps: float | None = None
+    next_test: str | None = None
+    span: tuple[float, float] | None = None  # on the report's clock, if it knows better
+    severity: Severity | None = None  # if not the cause's usual one
+    is_in_doubt: bool = False  # for a reason that its summary gives
+
+
+@dataclass(frozen=True, eq=False)
+class Cause:
+    about: Explanation
+    severity: Severity
+    holders: Mapping[Holder, float]  # any cause may also explain time that was not observed
+    signature: Mapping[Sign, Shows]  # the most decisive first, since weighing can stop early
+    verdict: Callable[[Case], Verdict]
+    test: Callable[[Case], str]  # that would prove it or rule it out
+    # The least and most that the transfer would get under it.
+    rate_bps: Callable[[Case], tuple[float, float]] = lambda _: (NAN, NAN)
+    prior: float = -2.5  # log-odds against "none of these", before any evidence
+    is_event: bool = False  # it happened at a moment, and comes first whatever its share
+    reads_the_total: bool = False  # of all streams over time, which a sample of them does not show
+
+    @property
+    def id(self) -> str:
+        return self.about.cause
+
+    def expects(self, sign: Sign) -> bool:
+        return self.signature.get(sign) in (ALWAYS, USUALLY, SOMETIMES)
+
+
+def facts(*entries: tuple[str, EvidenceValue] | tuple[str, EvidenceValue, str]) -> list[Evidence]:
+    """Evidence from (name, value, unit), without what was not measured."""
+    measured = []
+    for name, value, *unit in entries:
+        if isinstance(value, float):
+            if not math.isfinite(value):
+                continue
+            value = round(value) if abs(value) >= 1000 or value % 1 == 0 else float(f"{value:.4g}")
+        if value is not None:
+            measured.append(Evidence(name, value, unit[0] if unit else None))
+    return measured
+
+
+def said(template: str, *values: tuple[Callable[[float], str], float]) -> str:
+    """A sentence about measured values, or none if one was not measured."""
+    if not all(math.isfinite(value) for _, value in values):
+        return ""
+    return template.format(*(words(value) for words, value in values))
+
+
+def sentences(*parts: str) -> str:
+    return " ".join(filter(None, parts))

@@ -1,0 +1,118 @@
+from tcpdiag.diagnosis import proofs
+from tcpdiag.diagnosis.advice import buffers, commands
+from tcpdiag.diagnosis.advice.pacing import device_name
+from tcpdiag.diagnosis.advice.tools import option
+from tcpdiag.diagnosis.cause import (
+    ALWAYS,
+    CONGESTION,
+    DISGUISED,
+    NEVER,
+    SELDOM,
+    USUALLY,
+    Cause,
+    Verdict,
+    facts,
+    said,
+    sentences,
+)
+from tcpdiag.diagnosis.evidence import (
+    bottleneck,
+    buckets,
+    capacity,
+    climbing,
+    drops,
+    loss_model,
+    losses,
+    ports,
+    turns,
+    windows,
+)
+from tcpdiag.diagnosis.evidence.case import Case
+from tcpdiag.diagnosis.evidence.numbers import NAN, or_none
+from tcpdiag.model.budget import Holder
+from tcpdiag.model.report import Explanation
+from tcpdiag.model.units import (
+    format_rate,
+    format_seconds,
+    format_share,
+    significant,
+)
+
+ABOUT = Explanation(
+    cause="slow-recovery",
+    title="Congestion control is still climbing back",
+    meaning="One early loss or a few, or an early end of slow start, left the window small, and "
+    "congestion control spends the run growing it.",
+    signature="The window grows for most of the run, with no queue and no further loss.",
+    look_alikes={
+        "path-loss": "There the loss goes on.",
+        "short-flows": "There the connection ends in slow start.",
+    },
+    remedy="Use more streams or BBR, pace the sender so that slow start does not overshoot, or run "
+    "for longer.",
+)
+
+
+def _verdict(case: Case) -> Verdict:
+    rows, target_bps = case.rows, buffers.target_bps(case)
+    now_bps = float(case.timeline.smooth_rate_bps[-1])
+    segments = [
+        bps / 8 * case.rtt_s / case.mss_bytes / case.at_once for bps in (now_bps, target_bps)
+    ]
+    needed_s = loss_model.climb_s(segments[0], segments[1], case.rtt_s, case.congestion_control)
+    lost = case.whole.with_ramp.lost_segments
+    bbr = commands.choose_sysctl("net.ipv4.tcp_congestion_control", "bbr")
+    return Verdict(
+        where="sender",
+        summary=sentences(
+            f"The window grows for {format_share(climbing.climbing_share(case))} of the time, with no queue or loss to stop it.",
+            said("{} segments were lost in all.", (significant, lost or NAN)),
+            said(
+                "From {}, it would need about {} more to reach {}.",
+                (format_rate, now_bps),
+                (format_seconds, needed_s),
+                (format_rate, target_bps),
+            ),
+        ),
+        evidence=facts(
+            ("climbing", climbing.climbing_share(case), "share"),
+            ("lost_segments", lost),
+            ("latest_bps", now_bps, "bit/s"),
+            ("time_to_fill_s", needed_s, "s"),
+        ),
+        fix=[
+            f"Use more streams{option(case, 'streams', 8)}, which climb that many times faster, or on {case.sender_name}: `{bbr}`",
+            f"If slow start ends in loss, pace the sender. On {case.sender_name}: `{commands.use_fq(device_name(case))}`",
+        ],
+        proof=proofs.per_stream(
+            case,
+            "Bytes in flight against the congestion window",
+            "While the lines rise together, nothing but the window's growth holds the rate.",
+            {"in flight": proofs.flight(case), "congestion window": rows.cwnd_bytes},
+        ),
+        expected_bps=case.expect_bps or or_none(capacity.capacity_bps(case)),
+        next_test=f"tcpdiag run -- {case.test_command} -t 60",
+    )
+
+
+CAUSE = Cause(
+    ABOUT,
+    "limit",
+    CONGESTION | {Holder.SEND_BUFFER: DISGUISED},
+    {
+        climbing.still_climbs: ALWAYS,
+        losses.loss_goes_on: SELDOM,
+        bottleneck.queue_stands: NEVER,
+        bottleneck.has_headroom: USUALLY,
+        windows.window_binds: NEVER,
+        ports.at_a_cap: NEVER,
+        turns.comes_in_turns: NEVER,
+        drops.host_drops_them: NEVER,
+        losses.resends_needlessly: NEVER,
+        losses.repairs_slowly: NEVER,
+        buckets.fits_a_bucket: SELDOM,
+    },
+    _verdict,
+    test=lambda case: f"tcpdiag run -- {case.test_command} -t 60",
+    prior=-2.5,
+)

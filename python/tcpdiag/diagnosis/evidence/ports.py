@@ -1,0 +1,156 @@
+"""Rates that a port or a setting fixes exactly, and whether the transfer runs at one."""
+
+from dataclasses import dataclass
+
+from tcpdiag.diagnosis.evidence import ethernet
+from tcpdiag.diagnosis.evidence.bottleneck import bottleneck, rate_is_clipped
+from tcpdiag.diagnosis.evidence.case import Case
+from tcpdiag.diagnosis.evidence.feeding import is_paced
+from tcpdiag.diagnosis.evidence.numbers import NAN, known, or_else, ratio
+from tcpdiag.diagnosis.evidence.parties import link_of
+from tcpdiag.diagnosis.evidence.sign import RARE, UNIQUE, all_of, any_of, grade, once, sign
+from tcpdiag.model.budget import Holder
+from tcpdiag.model.host import Link, Qdisc
+from tcpdiag.model.report import Where
+
+_BELOW_EXPECTED = 0.8
+
+
+def _runs_at(rate_bps: float, limit_bps: float) -> float:
+    """Timers run late and headers count, so a flow stays a little under what holds it."""
+    used = ratio(rate_bps, limit_bps)
+    return all_of(grade(used, 0.75, 0.88), grade(used, 1.1, 1.04))
+
+
+def _goodput_bps(case: Case, link_bps: float, on_wire: bool = True) -> float:
+    return ethernet.goodput_bps(link_bps, case.mss_bytes, case.is_ipv6, on_wire)
+
+
+def _usual_bps(case: Case) -> float:
+    return or_else(bottleneck(case).plateau_bps, case.rate_bps)
+
+
+@once
+def plateau_speed_bps(case: Case) -> float | None:
+    """The Ethernet whose goodput the total sits at."""
+    if not rate_is_clipped.shows(case):
+        return None
+    return ethernet.speed_behind(bottleneck(case).plateau_bps, case.mss_bytes, case.is_ipv6)
+
+
+@sign(RARE, "it runs at the rate of an Ethernet link")
+def at_line_rate(case: Case) -> float:
+    """TCP keeps the queue at its own NIC too short to show in the RTT of a long path."""
+    port = link_of(case.flow)
+    own_bps = known(port.speed_bps) if port and not port.virtual else NAN
+    fills_own_port = grade(_usual_bps(case) / _goodput_bps(case, own_bps), 0.88, 0.94)
+    return any_of(fills_own_port, all_of(rate_is_clipped(case), bool(plateau_speed_bps(case))))
+
+
+@dataclass(frozen=True)
+class SlowPort:
+    where: Where
+    host: str
+    link: Link
+    binds: float
+
+
+@once
+def slow_port(case: Case) -> SlowPort | None:
+    """An end's own port that is linked below its best, and holds the transfer now or next."""
+    ends: list[tuple[Where, str, Link | None]] = [
+        ("sender", case.sender_name, link_of(case.sender)),
+        ("receiver", case.receiver_name, link_of(case.receiver)),
+    ]
+    found = []
+    for where, host, link in ends:
+        if not (link and link.speed_bps):
+            continue
+        could_do_more = (link.supported_bps or 0) > link.speed_bps
+        is_mis_set = link.full_duplex is False or link.speed_bps <= ethernet.OBSOLETE_BPS
+        is_too_slow = (
+            link.speed_bps < _BELOW_EXPECTED * case.expect_bps if case.expect_bps else could_do_more
+        )
+        room_bps = _goodput_bps(case, link.speed_bps)
+        # A virtual device's speed may be made up, unless the rate bears it out.
+        collides = link.full_duplex is False and not link.virtual and case.lost_segments > 0
+        binds = any_of(_runs_at(_usual_bps(case), room_bps), collides)
+        is_next = is_mis_set and could_do_more and case.rate_bps < room_bps
+        if (is_mis_set or is_too_slow) and (binds or is_next):
+            found.append(SlowPort(where, host, link, binds))
+    return max(found, key=lambda port: port.binds, default=None)
+
+
+@sign(UNIQUE, "a port is linked below its proper speed", is_symptom=True)
+def port_is_slow(case: Case) -> float:
+    return bool(slow_port(case))
+
+
+@sign(UNIQUE, "it fills a link that is slower than it should be")
+def fills_a_slow_link(case: Case) -> float:
+    port, speed_bps = slow_port(case), known(plateau_speed_bps(case))
+    is_slow = (
+        speed_bps < _BELOW_EXPECTED * case.expect_bps
+        if case.expect_bps
+        else speed_bps <= ethernet.OBSOLETE_BPS
+    )
+    return any_of(port.binds if port else NAN, all_of(rate_is_clipped(case), is_slow))
+
+
+@dataclass(frozen=True)
+class Cap:
+    bps: float
+    fit: float
+    qdisc: Qdisc | None = None  # or else SO_MAX_PACING_RATE
+
+    @property
+    def is_for_each(self) -> bool:
+        return not self.qdisc or self.qdisc.kind == "fq"
+
+
+@once
+def cap(case: Case) -> Cap | None:
+    """The setting of the sender that best matches the rate."""
+    each_bps = _usual_bps(case) / case.at_once
+    caps = []
+    socket_bps = or_else(
+        case.typical(case.rows.at("pacing_cap_bps")), known(case.job.pacing_cap_bps)
+    )
+    if socket_bps > 0:
+        fits = [_runs_at(bps, socket_bps) for bps in (*case.stream_bps[case.streams], each_bps)]
+        caps.append(Cap(socket_bps, max(float(sum(fits[:-1])) / len(fits[:-1]), fits[-1])))
+    link = link_of(case.sender)
+    has_data_waiting = (
+        not case.mean(case.rows.backlogged) < 0.2 or case.share(Holder.LOCAL_QUEUE) > 0.2
+    )
+    for qdisc in link.qdiscs if link and has_data_waiting else ():
+        # A shaper at the link's own speed takes nothing away.
+        if qdisc.rate_bps and not qdisc.rate_bps >= 0.95 * known(link.speed_bps if link else None):
+            rate_bps = each_bps if qdisc.kind == "fq" else _usual_bps(case)
+            fit = _runs_at(rate_bps, _goodput_bps(case, qdisc.rate_bps, on_wire=False))
+            caps.append(Cap(qdisc.rate_bps, fit, qdisc))
+    return max((each for each in caps if each.fit > 0), key=lambda each: each.fit, default=None)
+
+
+@sign(UNIQUE, "it runs at a cap that the sender sets", is_symptom=True)
+def at_a_cap(case: Case) -> float:
+    found = cap(case)
+    return found.fit if found else 0 if link_of(case.sender) or case.job.pacing_cap_bps else NAN
+
+
+@sign(RARE, "its packets queue inside the sender")
+def queues_at_home(case: Case) -> float:
+    """TCP Small Queues holds a socket back while its packets wait in a qdisc, on any device below."""
+    waiting_bytes = case.typical(case.rows.at("local_queue_bytes"))
+    waits_s = ratio(8 * waiting_bytes * case.at_once, case.rate_bps)
+    is_throttled = grade(case.share(Holder.LOCAL_QUEUE), 0.4, 0.7)
+    return (
+        all_of(any_of(is_throttled, grade(waits_s, 0.002, 0.004)), grade(waits_s, 0.0003, 0.001))
+        if case.sees_socket
+        else NAN
+    )
+
+
+@sign(UNIQUE, "data waits in the sender, and leaves at a set pace")
+def is_held_at_home(case: Case) -> float:
+    return any_of(at_a_cap(case), 0.8 * queues_at_home(case), 0.8 * is_paced(case))
