@@ -7,7 +7,7 @@ from enum import Enum
 
 from tcpdiag.diagnosis.evidence.case import Case
 from tcpdiag.diagnosis.evidence.numbers import NAN
-from tcpdiag.diagnosis.evidence.sign import Sign
+from tcpdiag.diagnosis.evidence.sign import RARE, Sign
 from tcpdiag.model.budget import Holder
 from tcpdiag.model.proof import Proof
 from tcpdiag.model.report import Evidence, EvidenceValue, Explanation, Severity, Where
@@ -22,17 +22,18 @@ class Shows(Enum):
     # These are shares of how often any transfer does.
     SELDOM = 0.15
     NEVER = 0.004
+    PERHAPS = 1.0  # it proves nothing, but needs no other cause
 
     def weight(self, sign: Sign, seen: float) -> float:
         """The log-likelihood ratio, against a transfer that is held back by anything at all."""
         if math.isnan(seen):
             return 0
-        often = self.value * (sign.prior if self in (SELDOM, NEVER) else 1)
+        often = self.value * (sign.prior if self in (SELDOM, NEVER, PERHAPS) else 1)
         present, absent = math.log(often / sign.prior), math.log((1 - often) / (1 - sign.prior))
         return seen * present + (1 - seen) * absent
 
 
-ALWAYS, USUALLY, SOMETIMES, SELDOM, NEVER = Shows
+ALWAYS, USUALLY, SOMETIMES, SELDOM, NEVER, PERHAPS = Shows
 
 # How far time under a holder speaks for a cause, in the same units: few others put time there,
 # many do, or it does so only in disguise.
@@ -83,7 +84,14 @@ class Cause:
         return self.about.cause
 
     def expects(self, sign: Sign) -> bool:
-        return self.signature.get(sign) in (ALWAYS, USUALLY, SOMETIMES)
+        return self.signature.get(sign) in (ALWAYS, USUALLY, SOMETIMES, PERHAPS)
+
+    def is_witnessed(self, case: Case) -> bool:
+        """A cause with a mark of its own is not named on common signs alone."""
+        marks = {sign: shows for sign, shows in self.signature.items() if sign.prior <= RARE}
+        return ALWAYS not in marks.values() or any(
+            sign(case) > 0 for sign, shows in marks.items() if shows in (ALWAYS, SOMETIMES)
+        )
 
 
 def facts(*entries: tuple[str, EvidenceValue] | tuple[str, EvidenceValue, str]) -> list[Evidence]:

@@ -1,15 +1,16 @@
 """From the weighed spans of a transfer to its findings, in order, and its episodes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
 from tcpdiag.diagnosis import undecided
 from tcpdiag.diagnosis.cause import Cause, Verdict, sentences
 from tcpdiag.diagnosis.evidence.case import Case
-from tcpdiag.diagnosis.evidence.numbers import or_else, or_none, ratio, runs_of
+from tcpdiag.diagnosis.evidence.numbers import or_else, or_none, runs_of
 from tcpdiag.diagnosis.weighing import SURE, Contest, Weighed
 from tcpdiag.model.report import Confidence, Episode, Finding
 from tcpdiag.model.series import Floats
@@ -25,134 +26,125 @@ _LEAST_WEIGHT = 0.2
 # A pattern must outlast slow start, and the odd hiccup of a host, before it is sure.
 _SURE_RTTS, _SURE_S = 20, 1.5
 _LEAST_SNAPSHOTS = 4
-_MOST_FINDINGS = 12
 
 
 @dataclass(frozen=True, eq=False)
 class _Claim:
-    """All that one cause has won of one span, or that none has."""
+    """All that one cause has won, or that none has."""
 
     cause: Cause | None
-    span: Weighed
-    contests: list[Contest]
+    steps: Floats  # its share of each step of the transfer
+    cost: float
+    is_harmful: bool
+    is_latent: bool  # it accounts for a symptom, whether or not that holds the transfer back now
+    span: Weighed  # in which it cost most
 
     @cached_property
-    def steps(self) -> Floats:
-        """Its share of each step of the whole transfer."""
-        case = self.span.case
-        steps = np.zeros(len(case.course))
-        steps[case.course.steps_between(case.from_s, case.to_s)] = sum(
-            each.steps for each in self.contests
-        )
-        return steps
+    def seconds(self) -> float:
+        return float(self.steps @ self.span.case.course.seconds)
 
     @property
-    def seconds(self) -> float:
-        return sum(contest.seconds for contest in self.contests)
+    def contests(self) -> list[Contest]:
+        return [each for each in self.span.contests if each.winner is self.cause]
 
     @property
     def is_healthy(self) -> bool:
         return self.cause is not None and self.cause.severity == "none"
+
+    @property
+    def is_event(self) -> bool:
+        return self.cause is not None and self.cause.is_event
 
 
 class Account:
     """`transfer` is all of it, and `case` the part that could be examined."""
 
     def __init__(self, transfer: Transfer, case: Case, spans: Sequence[Weighed]) -> None:
-        self._transfer, self._case, course = transfer, case, case.course
+        self._transfer, self._case, self._spans, course = transfer, case, spans, case.course
         self._best_bps = course.quantile(course.smooth_rate_bps, 0.95)
         self._shortfall = np.nan_to_num(1 - course.rate_bps / (self._best_bps or np.nan)).clip(0, 1)
-        self._claims = self._ranked([claim for span in spans for claim in _claims(span)])
+        winners = dict.fromkeys(each.winner for span in spans for each in span.contests)
+        self._claims = self._worth_telling([self._claim(winner) for winner in winners])
         self.findings = [self._finding(claim) for claim in self._claims]
 
-    def _harmed_s(self, claim: _Claim) -> float:
-        """While it alone held the rate down, beyond the opening ramp and the closing trickle."""
+    def _claim(self, cause: Cause | None) -> _Claim:
         case, course = self._case, self._case.course
-        counts = (course.times_s > case.from_s + max(case.ramp_s, min(case.seconds / 10, 0.5))) & (
-            course.times_s < case.steady_to_s
-        )
-        return float(
-            course.seconds @ ((claim.steps > 0.5) & (self._shortfall > 1 - _HARMED) & counts)
-        )
-
-    def _is_harmful(self, claim: _Claim) -> bool:
-        least_s = min(_HARMFUL_SHARE * self._case.seconds, _HARMFUL_S)
-        return not claim.is_healthy and self._harmed_s(claim) >= least_s
-
-    def _cost(self, claim: _Claim) -> float:
-        """Four seconds at a standstill matter more than four near the best rate."""
-        weights = _LEAST_WEIGHT + (1 - _LEAST_WEIGHT) * self._shortfall
-        cost = float(claim.steps @ (self._case.course.seconds * weights))
+        # Four seconds at a standstill matter more than four near the best rate.
+        weights = course.seconds * (_LEAST_WEIGHT + (1 - _LEAST_WEIGHT) * self._shortfall)
+        steps, costs, is_latent = np.zeros(len(course)), {}, False
+        for span in self._spans:
+            if won := [each for each in span.contests if each.winner is cause]:
+                within = course.steps_between(span.case.from_s, span.case.to_s)
+                steps[within] = sum(each.steps for each in won)
+                costs[span] = float(steps[within] @ weights[within])
+                is_latent |= any(each.holder is None for each in won)
+        # The opening ramp and the closing trickle are slow under any cause.
+        opened_s = case.from_s + max(case.ramp_s, min(case.seconds / 10, 0.5))
+        counts = (course.times_s > opened_s) & (course.times_s < case.steady_to_s)
+        harmed_s = course.seconds @ ((steps > 0.5) & (self._shortfall > 1 - _HARMED) & counts)
+        is_harmful = harmed_s >= min(_HARMFUL_SHARE * case.seconds, _HARMFUL_S)
         # A cause that is known is the better start, unless most of the harm lies elsewhere.
-        return cost if claim.cause else cost / 2
+        cost = sum(costs.values()) / (1 if cause else 2)
+        costliest = max(costs, key=lambda span: costs[span])
+        return _Claim(
+            cause,
+            steps,
+            cost,
+            bool(is_harmful) and not (cause and cause.severity == "none"),
+            is_latent,
+            costliest,
+        )
 
-    def _ranked(self, claims: list[_Claim]) -> list[_Claim]:
-        costs = {claim: self._cost(claim) for claim in claims}
-        harmful = [claim for claim in claims if self._is_harmful(claim)]
+    def _worth_telling(self, claims: list[_Claim]) -> list[_Claim]:
         # A fault outranks the healthy time around it.
-        ceiling = 0.99 * min((costs[claim] for claim in harmful), default=np.inf)
-        totals = {
-            claim.cause: sum(costs[c] for c in claims if c.cause is claim.cause) for claim in claims
-        }
+        ceiling = min((each.cost for each in claims if each.is_harmful), default=np.inf)
 
-        def order(claim: _Claim) -> tuple[bool, float, float]:
-            total = min(totals[claim.cause], ceiling) if claim.is_healthy else totals[claim.cause]
-            return bool(claim.cause and claim.cause.is_event), total, costs[claim]
+        def rank(claim: _Claim) -> tuple[bool, float, bool]:
+            cost = min(claim.cost, ceiling) if claim.is_healthy else claim.cost
+            return claim.is_event, cost, not claim.is_healthy
 
-        first, *rest = sorted(claims, key=order, reverse=True)
+        first, *rest = sorted(claims, key=rank, reverse=True)
         kept = [first]
         for claim in rest:
-            is_large = claim.seconds >= _WORTH_NAMING * self._case.seconds
-            if claim.cause is None:
-                is_told = (
-                    claim in harmful and all(each.is_healthy or each.cause is None for each in kept)
-                ) or 2 * claim.seconds >= self._case.seconds
+            share = claim.seconds / self._case.seconds
+            if claim.cause:
+                least = _WORTH_NAMING / (2 if kept[-1].is_event else 1)
+                is_told = share >= least or claim.is_harmful or claim.is_latent
             else:
-                is_repeat = any(each.cause is claim.cause for each in kept)
-                is_latent = any(contest.holder is None for contest in claim.contests)
-                is_told = is_large or claim in harmful or (is_latent and not is_repeat)
-            if (
-                is_told
-                or any(each.cause and each.cause.is_event for each in kept[-1:])
-                and claim.cause
-                and claim.seconds > 0.1 * self._case.seconds
-            ):
-                kept.append(claim)
-        return kept[:_MOST_FINDINGS]
+                is_told = share >= 0.5 or (
+                    claim.is_harmful and all(each.is_healthy for each in kept)
+                )
+            kept += [claim] * is_told
+        return kept
 
     def _finding(self, claim: _Claim) -> Finding:
-        case, transfer = claim.span.case, self._transfer
+        case, transfer, cause = claim.span.case, self._transfer, claim.cause
+        led = [span.case for span in self._spans if span.leader is cause] or [case]
+        from_s, to_s = min(led[0].from_s, case.from_s), max(led[-1].to_s, case.to_s)
         starts, stops = runs_of(claim.steps > 0.5)
-        if claim.cause is not claim.span.leader and starts.size:
+        if cause is not claim.span.leader and starts.size and not claim.is_event:
             from_s, to_s = case.course.edges_s[[starts[0], stops[-1]]]
-            if to_s - from_s < case.seconds / 2:
+            if to_s - from_s < case.seconds / 2 and not claim.is_latent:
                 case = replace(case.during(from_s, to_s), skips_ramp=False)
         candidates: list[str] = []
         ruled_out: list[str] = []
-        if claim.cause:
-            about, verdict = (
-                claim.cause.about,
-                claim.cause.verdict(claim.span.case if claim.cause.is_event else case),
-            )
-            severity = verdict.severity or claim.cause.severity
+        if cause:
+            about, verdict = cause.about, cause.verdict(case)
+            severity = verdict.severity or cause.severity
         else:
             about = undecided.ABOUT
             verdict, candidates, ruled_out = undecided.verdict(claim.span, claim.contests)
-            severity = "fault" if self._is_harmful(claim) and claim.span.unexplained else "none"
+            severity = "fault" if claim.is_harmful and claim.span.unexplained else "none"
         # A control connection can break, and a receiver wait in vain, after the last data.
-        length_s = max(
-            transfer.seconds, max(s.end_s for s in transfer.data_streams) - transfer.start_s
-        )
-        from_s, to_s = np.clip(
-            np.subtract(verdict.span or (case.from_s, case.to_s), transfer.start_s), 0, length_s
-        )
+        end_s = max(transfer.end_s, *(stream.end_s for stream in transfer.data_streams))
+        from_s, to_s = np.clip(verdict.span or (from_s, to_s), transfer.start_s, end_s)
         return Finding(
             cause=about.cause,
             title=about.title,
             confidence=_confidence(claim, verdict),
             where=verdict.where,
-            from_s=float(from_s),
-            to_s=float(to_s),
+            from_s=float(from_s - transfer.start_s),
+            to_s=float(to_s - transfer.start_s),
             summary=sentences(verdict.summary, _caveat(case)),
             evidence=verdict.evidence,
             fix=verdict.fix,
@@ -171,22 +163,20 @@ class Account:
         course, start_s = self._case.course, self._transfer.start_s
         if not course.rows.has_clock:
             return []
-        nobody = len(self._claims)
+        findings = [*self.findings, undecided.UNEXAMINED]
+        ranks = {claim.cause: rank for rank, claim in enumerate(self._claims)}
+        nobody = ranks.get(None, len(self._claims))
         owners = np.full(len(course), nobody)
+        for span in self._spans:
+            within = course.steps_between(span.case.from_s, span.case.to_s)
+            owners[within] = ranks.get(span.leader, nobody)
         for rank, claim in enumerate(self._claims):
-            if claim.cause is claim.span.leader:
-                owners[course.steps_between(claim.span.case.from_s, claim.span.case.to_s)] = rank
-        for rank, claim in enumerate(self._claims):
-            if claim.cause is not claim.span.leader and (
-                self._is_harmful(claim) or claim.is_healthy
-            ):
+            if claim.is_harmful or claim.is_healthy:
                 owners[claim.steps > 0.5] = rank
         lost_s = np.append(0, np.cumsum(self._shortfall * course.seconds))
-        edges = np.flatnonzero(np.diff(owners, prepend=-1, append=-1))
         episodes = []
-        for start, stop in zip(edges[:-1], edges[1:], strict=True):
-            owner = self.findings[owners[start]] if owners[start] < nobody else undecided.UNEXAMINED
-            lost = float(lost_s[stop] - lost_s[start])
+        for start, stop in pairwise(np.flatnonzero(np.diff(owners, prepend=-1, append=-1))):
+            owner, lost = findings[owners[start]], float(lost_s[stop] - lost_s[start])
             from_s, to_s = (max(float(course.edges_s[at]) - start_s, 0) for at in (start, stop))
             costs = lost, or_none(lost * self._best_bps / 8)
             episodes.append(
@@ -195,36 +185,21 @@ class Account:
         return episodes
 
 
-def _claims(span: Weighed) -> Iterator[_Claim]:
-    for winner in dict.fromkeys(contest.winner for contest in span.contests):
-        yield _Claim(winner, span, [each for each in span.contests if each.winner is winner])
-
-
 def _confidence(claim: _Claim, verdict: Verdict) -> Confidence:
-    case = claim.span.case
+    case, contests = claim.span.case, claim.contests
     is_snapshot = not case.sees_packets and len(case.rows) < _LEAST_SNAPSHOTS * len(
         case.all_streams
     )
     if not claim.cause or is_snapshot or case.has_only_totals:
         return "low"
-    margin = max(
-        each.margin
-        for each in claim.contests
-        if 4 * each.seconds >= claim.seconds / len(claim.contests)
-    )
-    is_brief = (
-        case.seconds < max(_SURE_S, or_else(_SURE_RTTS * case.floor_s, 0)) and not verdict.span
-    )
+    seconds = sum(each.seconds for each in contests)
+    margin = max(each.margin for each in contests if 4 * each.seconds >= seconds / len(contests))
+    is_brief = case.seconds < max(_SURE_S, or_else(_SURE_RTTS * case.floor_s, 0))
     # "Nothing to fix" is said of all the time, so it must explain nearly all.
-    is_partial = claim.is_healthy and ratio(claim.seconds, case.seconds) < 1 - _WORTH_NAMING
-    in_doubt = (
-        verdict.is_in_doubt
-        or is_brief
-        or is_partial
-        or claim.span.unexplained
-        or not case.shows_the_total
-    )
-    return "high" if margin >= SURE and case.sees_packets and not in_doubt else "medium"
+    is_partial = claim.is_healthy and seconds < (1 - _WORTH_NAMING) * case.seconds
+    in_doubt = verdict.is_in_doubt or (is_brief and not verdict.span) or is_partial
+    is_clear = case.sees_packets and case.shows_the_total and not claim.span.unexplained
+    return "high" if margin >= SURE and is_clear and not in_doubt else "medium"
 
 
 def _caveat(case: Case) -> str:

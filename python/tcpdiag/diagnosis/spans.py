@@ -13,7 +13,7 @@ from tcpdiag.diagnosis.weighing import Weighed, weigh
 from tcpdiag.model.series import Floats
 
 # A span must be long enough to judge by itself.
-_LEAST_SPAN_S = 1.5
+_LEAST_SPAN_S, _LEAST_STEPS = 1.5, 6
 # Congestion control alone moves the rate by less than this, from one lasting level to the next.
 _LEAST_RATE_RATIO = 1.5
 # Each round of cutting can treble the number of spans.
@@ -54,7 +54,8 @@ def _changes_s(case: Case, rounds: int) -> list[float]:
     rates = timeline.smooth_rate_bps
     # A halt is no level: it has its own part of the budget.
     seconds = timeline.seconds * (rates > 0)
-    least_s = max(_LEAST_SPAN_S, or_else(SLOW_START_RTTS * case.floor_s, 0))
+    step_s = timeline.quantile(timeline.seconds, 0.5)
+    least_s = max(_LEAST_SPAN_S, _LEAST_STEPS * step_s, or_else(SLOW_START_RTTS * case.floor_s, 0))
     if not rounds or case.seconds < 2 * least_s or not rates @ seconds > 0:
         return []
     for start, stop in _candidates(rates, seconds):

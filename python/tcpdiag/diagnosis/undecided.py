@@ -74,7 +74,7 @@ def verdict(span: Weighed, contests: list[Contest]) -> tuple[Verdict, list[str],
         or f"{format_bytes(case.transfer.bytes)} arrived.",
         f"{held} for {format_share(min(share, 1))} of the time."
         if case.rows.has_clock
-        else "This source has no clock.",
+        else "It shows too little time to give a rate.",
         f"Seen: {'; '.join(clauses[:_MOST_SIGNS])}." if clauses else "",
     )
     found = Verdict(

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -37,7 +37,7 @@ class Contest:
     steps: Floats  # the share at stake of each step of the span
     seconds: float
     ranking: list[tuple[Cause, float]]  # the likeliest first
-    shows_the_total: bool
+    case: Case
 
     @property
     def margin(self) -> float:
@@ -45,12 +45,13 @@ class Contest:
         scores = [score for _, score in self.ranking[:2]]
         return scores[0] - max([0, *scores[1:]]) if scores else -math.inf
 
-    @property
+    @cached_property
     def winner(self) -> Cause | None:
         if self.margin < DECIDED:
             return None
         leader = self.ranking[0][0]
-        return leader if self.shows_the_total or not leader.reads_the_total else None
+        is_seen = self.case.shows_the_total or not leader.reads_the_total
+        return leader if is_seen and leader.is_witnessed(self.case) else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,9 +97,7 @@ def weigh(case: Case, rivals: Sequence[Cause], favoured: Collection[Cause] = ())
         ) or not symptom.shows(case):
             continue
         suspects = [(cause, support(case, cause)) for cause in rivals if cause.expects(symptom)]
-        contest = Contest(
-            None, np.zeros(len(case.span_timeline)), 0, _ranked(suspects), case.shows_the_total
-        )
+        contest = Contest(None, np.zeros(len(case.span_timeline)), 0, _ranked(suspects), case)
         if contest.winner and contest.margin >= 2 * DECIDED:
             contests.append(contest)
         else:
@@ -149,7 +148,7 @@ def _contest(
             if score > _HOPELESS:
                 score += _PARSIMONY * (cause in favoured) - _misfit(rate_bps, *cause.rate_bps(case))
             scores.append((cause, score))
-    return Contest(holder, steps, float(seconds.sum()), _ranked(scores), case.shows_the_total)
+    return Contest(holder, steps, float(seconds.sum()), _ranked(scores), case)
 
 
 def _ranked(scores: list[tuple[Cause, float]]) -> list[tuple[Cause, float]]:

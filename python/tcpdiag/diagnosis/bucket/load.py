@@ -48,7 +48,7 @@ class Load:
         rows = timeline.rows
         passed = np.nan_to_num(timeline.summed(rows.delivered_segments)) * mss_bytes
         lost = np.nan_to_num(timeline.summed(rows.rise("retransmitted_segments"))) * mss_bytes
-        rtt_s = _carried_on(np.maximum(timeline.rtt_s, floor_s))
+        rtt_s = _carried_on(np.maximum(timeline.rtt_low_s, floor_s))
         return cls(timeline.edges_s[1:], passed, 0 * passed, lost, rtt_s, mss_bytes)
 
     @cached_property

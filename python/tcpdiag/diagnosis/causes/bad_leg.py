@@ -5,6 +5,7 @@ from tcpdiag.diagnosis.cause import (
     ALWAYS,
     LOSS,
     NEVER,
+    PERHAPS,
     SELDOM,
     USUALLY,
     Cause,
@@ -13,7 +14,7 @@ from tcpdiag.diagnosis.cause import (
     said,
     sentences,
 )
-from tcpdiag.diagnosis.evidence import addresses, bottleneck, drops, groups, losses
+from tcpdiag.diagnosis.evidence import addresses, bottleneck, buckets, drops, groups, losses
 from tcpdiag.diagnosis.evidence.case import NETWORK, Case
 from tcpdiag.diagnosis.evidence.numbers import NAN, mean, or_else
 from tcpdiag.model.proof import Bar, Proof
@@ -158,12 +159,15 @@ CAUSE = Cause(
     {
         groups.slow_ones_lose: ALWAYS,
         groups.streams_part: USUALLY,
-        groups.slow_ones_overflow: NEVER,
+        groups.slow_ones_overflow: SELDOM,
         losses.lacks_sack: NEVER,
-        drops.host_drops_them: NEVER,
+        drops.host_drops_them: SELDOM,
         losses.resends_needlessly: SELDOM,
+        losses.loss_goes_on: USUALLY,
+        buckets.fits_a_bucket: SELDOM,
+        losses.loss_ignores_load: PERHAPS,
     },
     _verdict,
     test=lambda case: case.active_test("ports", "-P 16 -t 60"),
-    prior=-2.5,
+    prior=-3.3,
 )

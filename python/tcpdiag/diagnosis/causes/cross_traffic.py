@@ -99,6 +99,6 @@ CAUSE = Cause(
     },
     _verdict,
     test=lambda case: case.active_test("ports"),
-    prior=-2.0,
+    prior=-3.3,
     reads_the_total=True,
 )

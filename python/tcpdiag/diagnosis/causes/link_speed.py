@@ -15,7 +15,7 @@ from tcpdiag.diagnosis.cause import (
     said,
     sentences,
 )
-from tcpdiag.diagnosis.evidence import bottleneck, losses, ports
+from tcpdiag.diagnosis.evidence import bottleneck, buckets, losses, ports, windows
 from tcpdiag.diagnosis.evidence.case import Case
 from tcpdiag.diagnosis.evidence.numbers import NAN, known
 from tcpdiag.model.proof import Proof
@@ -85,7 +85,7 @@ def _own_port(case: Case, port: ports.SlowPort) -> Verdict:
 def _plateau(case: Case) -> Verdict:
     plateau_bps, speed_bps = (
         bottleneck.bottleneck(case).plateau_bps,
-        known(ports.plateau_speed_bps(case)),
+        known(bottleneck.plateau_speed_bps(case)),
     )
     after = case.expect_bps and next_limit(case, keeps_send_buffer=True, link_bps=case.expect_bps)
     return Verdict(
@@ -132,6 +132,8 @@ CAUSE = Cause(
         bottleneck.has_headroom: SELDOM,
         bottleneck.is_squeezed: NEVER,
         losses.loses_with_room: SELDOM,
+        windows.cwnd_rests: SELDOM,
+        buckets.fits_a_bucket: NEVER,
     },
     _verdict,
     test=lambda case: f"ethtool {device_name(case)}",
@@ -140,7 +142,7 @@ CAUSE = Cause(
         * known(
             port.link.speed_bps
             if (port := ports.slow_port(case)) and port.link.full_duplex is not False
-            else ports.plateau_speed_bps(case)
+            else bottleneck.plateau_speed_bps(case)
         ),
         NAN,
     ),

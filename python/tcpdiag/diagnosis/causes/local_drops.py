@@ -4,12 +4,14 @@ from tcpdiag.diagnosis.cause import (
     ALWAYS,
     LOSS,
     NEVER,
+    PERHAPS,
     SELDOM,
+    USUALLY,
     Cause,
     Verdict,
     facts,
 )
-from tcpdiag.diagnosis.evidence import bottleneck, drops, ports
+from tcpdiag.diagnosis.evidence import bottleneck, drops, losses, ports
 from tcpdiag.diagnosis.evidence.case import Case
 from tcpdiag.model.columns import DropPlace
 from tcpdiag.model.report import Explanation
@@ -65,8 +67,14 @@ CAUSE = Cause(
     ABOUT,
     "fault",
     LOSS,
-    {drops.host_drops_them: ALWAYS, bottleneck.rate_is_clipped: SELDOM, ports.at_a_cap: NEVER},
+    {
+        drops.host_drops_them: ALWAYS,
+        bottleneck.rate_is_clipped: SELDOM,
+        ports.at_a_cap: NEVER,
+        losses.loss_goes_on: USUALLY,
+        losses.loss_ignores_load: PERHAPS,
+    },
     _verdict,
     test=lambda case: "Record on both hosts, and give `tcpdiag report` both files.",
-    prior=-2.5,
+    prior=-3.0,
 )

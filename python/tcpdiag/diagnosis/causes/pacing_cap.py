@@ -111,7 +111,7 @@ CAUSE = Cause(
         ports.is_held_at_home: ALWAYS,
         ports.at_a_cap: SOMETIMES,
         bottleneck.rate_is_clipped: USUALLY,
-        ports.at_line_rate: SELDOM,
+        bottleneck.at_line_rate: SELDOM,
         ports.port_is_slow: SELDOM,
     },
     _verdict,

@@ -13,7 +13,7 @@ from tcpdiag.diagnosis.cause import (
     said,
     sentences,
 )
-from tcpdiag.diagnosis.evidence import bottleneck, groups, losses, ports, windows
+from tcpdiag.diagnosis.evidence import bottleneck, buckets, groups, losses, ports, windows
 from tcpdiag.diagnosis.evidence.case import Case
 from tcpdiag.diagnosis.evidence.numbers import NAN, known, mean, ratio
 from tcpdiag.model.report import Explanation
@@ -46,7 +46,7 @@ _SAWTOOTH_MEAN = 0.75
 def _verdict(case: Case) -> Verdict:
     link = bottleneck.bottleneck(case)
     marked = ratio(case.count("ecn_marked_segments"), case.count("delivered_segments"))
-    speed_bps = known(ports.plateau_speed_bps(case))
+    speed_bps = known(bottleneck.plateau_speed_bps(case))
     rtts = (format_seconds, case.floor_s), (format_seconds, case.floor_s + link.peak_s)
     together_bps = mean(bottleneck.shared_rate_bps(case))
     falls_short = case.rate_bps < _MEETS_EXPECTATION * known(case.expect_bps) > together_bps
@@ -106,7 +106,7 @@ CAUSE = Cause(
         bottleneck.queue_stands: USUALLY,
         bottleneck.rate_is_clipped: USUALLY,
         bottleneck.runs_at_link_pace: USUALLY,
-        ports.at_line_rate: SOMETIMES,
+        bottleneck.at_line_rate: SOMETIMES,
         bottleneck.has_headroom: NEVER,
         bottleneck.is_squeezed: NEVER,
         bottleneck.acks_queue: NEVER,
@@ -118,6 +118,7 @@ CAUSE = Cause(
         ports.fills_a_slow_link: NEVER,
         ports.queues_at_home: SELDOM,
         windows.reader_lags: SELDOM,
+        buckets.fits_a_bucket: SELDOM,
     },
     _verdict,
     test=lambda case: case.active_test(None),

@@ -24,7 +24,7 @@ from tcpdiag.diagnosis.evidence import (
     stalls,
 )
 from tcpdiag.diagnosis.evidence.case import Case
-from tcpdiag.diagnosis.evidence.numbers import or_none
+from tcpdiag.diagnosis.evidence.numbers import or_else, or_none
 from tcpdiag.model.report import Explanation
 from tcpdiag.model.units import (
     format_rate,
@@ -54,7 +54,10 @@ _MODEL_SLACK = 4
 
 def _verdict(case: Case) -> Verdict:
     few_streams = case.at_once < _LEG_TEST_STREAMS // 2
-    share = case.loss_share
+    # BBR overflows its queue as well, which is no fault of the path.
+    share = (
+        or_else(losses.idle_loss_share(case), case.loss_share) if case.uses_bbr else case.loss_share
+    )
     allows = (format_seconds, case.rtt_s), (format_rate, case.loss_bound_bps)
     if case.uses_bbr:
         allows = (format_seconds, case.floor_s), (format_rate, losses.cubic_bound_bps(case))
@@ -101,14 +104,13 @@ CAUSE = Cause(
         losses.loss_ignores_load: SOMETIMES,
         losses.losses_clump: SELDOM,
         losses.loses_at_one_load: SELDOM,
-        bottleneck.queue_stands: SELDOM,
-        bottleneck.rate_is_clipped: SELDOM,
         groups.slow_ones_lose: NEVER,
         drops.host_drops_them: NEVER,
         losses.resends_needlessly: NEVER,
         losses.repairs_slowly: NEVER,
         stalls.path_goes_silent: NEVER,
         buckets.fits_a_bucket: NEVER,
+        losses.outruns_its_loss: NEVER,
     },
     _verdict,
     test=lambda case: case.active_test("ports", f"-P {_LEG_TEST_STREAMS}"),

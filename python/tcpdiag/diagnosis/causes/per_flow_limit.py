@@ -98,7 +98,7 @@ CAUSE = Cause(
         buckets.has_a_bucket_each: SOMETIMES,
         bottleneck.rate_is_level: USUALLY,
         ports.at_a_cap: NEVER,
-        ports.at_line_rate: NEVER,
+        bottleneck.at_line_rate: NEVER,
         windows.window_binds: NEVER,
         windows.reader_lags: NEVER,
         feeding.buffer_binds: NEVER,

@@ -6,7 +6,9 @@ from tcpdiag.diagnosis.cause import (
     ALWAYS,
     LOSS,
     NEVER,
+    PERHAPS,
     SELDOM,
+    SOMETIMES,
     USUALLY,
     Cause,
     Verdict,
@@ -14,7 +16,7 @@ from tcpdiag.diagnosis.cause import (
     said,
     sentences,
 )
-from tcpdiag.diagnosis.evidence import bottleneck, buckets, drops, groups, losses
+from tcpdiag.diagnosis.evidence import bottleneck, buckets, drops, groups, losses, stalls
 from tcpdiag.diagnosis.evidence.case import Case
 from tcpdiag.model.report import Explanation
 from tcpdiag.model.units import (
@@ -117,9 +119,15 @@ CAUSE = Cause(
         buckets.has_a_bucket_each: NEVER,
         drops.host_drops_them: NEVER,
         groups.frees_nothing: NEVER,
+        losses.loss_goes_on: USUALLY,
+        bottleneck.rate_is_level: USUALLY,
+        losses.loss_ignores_load: SOMETIMES,
+        groups.slow_ones_lose: PERHAPS,
+        losses.repairs_slowly: PERHAPS,
+        stalls.path_goes_silent: PERHAPS,
     },
     _verdict,
     test=lambda case: case.active_test("ramp"),
-    prior=-3.0,
+    prior=-4.0,
     reads_the_total=True,
 )

@@ -1,5 +1,14 @@
 from tcpdiag.diagnosis import proofs
-from tcpdiag.diagnosis.cause import ALWAYS, LOSS, NEVER, SELDOM, Cause, Verdict, facts, said
+from tcpdiag.diagnosis.cause import (
+    ALWAYS,
+    LOSS,
+    NEVER,
+    SELDOM,
+    Cause,
+    Verdict,
+    facts,
+    said,
+)
 from tcpdiag.diagnosis.evidence import bottleneck, losses, stalls, windows
 from tcpdiag.diagnosis.evidence.case import Case
 from tcpdiag.diagnosis.evidence.numbers import or_else, ratio
@@ -66,5 +75,5 @@ CAUSE = Cause(
     },
     _verdict,
     test=lambda case: case.active_test("ports"),
-    prior=-2.5,
+    prior=-3.0,
 )

@@ -3,6 +3,7 @@ from tcpdiag.diagnosis.advice import options
 from tcpdiag.diagnosis.cause import (
     ALWAYS,
     LOSS,
+    PERHAPS,
     SELDOM,
     SOMETIMES,
     Cause,
@@ -84,7 +85,7 @@ CAUSE = Cause(
         losses.repairs_slowly: ALWAYS,
         losses.lacks_sack: SOMETIMES,
         losses.loses_with_room: SOMETIMES,
-        losses.loss_ignores_load: SOMETIMES,
+        losses.loss_ignores_load: PERHAPS,
         bottleneck.rate_is_clipped: SELDOM,
         stalls.path_goes_silent: SELDOM,
         drops.host_drops_them: SELDOM,

@@ -82,7 +82,7 @@ CAUSE = Cause(
     LOSS,
     {
         losses.has_lost: ALWAYS,
-        losses.loss_goes_on: USUALLY,
+        losses.loss_goes_on: ALWAYS,
         losses.losses_clump: USUALLY,
         losses.loses_with_room: USUALLY,
         losses.loses_at_one_load: SOMETIMES,

@@ -119,6 +119,7 @@ CAUSE = Cause(
         feeding.runs_dry: SELDOM,
         feeding.waits_on_nagle: NEVER,
         bottleneck.queue_stands: SELDOM,
+        feeding.answers_late: NEVER,
     },
     _verdict,
     test=lambda case: f"tcpdiag run -- {case.test_command}",

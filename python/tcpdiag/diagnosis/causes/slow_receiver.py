@@ -16,7 +16,7 @@ from tcpdiag.diagnosis.cause import (
     said,
     sentences,
 )
-from tcpdiag.diagnosis.evidence import feeding, ports, processes, windows
+from tcpdiag.diagnosis.evidence import bottleneck, feeding, ports, processes, windows
 from tcpdiag.diagnosis.evidence.case import Case
 from tcpdiag.diagnosis.evidence.numbers import NAN
 from tcpdiag.model.budget import Holder
@@ -94,15 +94,15 @@ def _verdict(case: Case) -> Verdict:
 CAUSE = Cause(
     ABOUT,
     "limit",
-    {Holder.PEER_WINDOW: SHARED}
-    | dict.fromkeys((*CONGESTION, Holder.APPLICATION, Holder.SEND_BUFFER, Holder.STALL), DISGUISED),
+    dict.fromkeys((Holder.PEER_WINDOW, Holder.APPLICATION), SHARED)
+    | dict.fromkeys((*CONGESTION, Holder.SEND_BUFFER, Holder.STALL), DISGUISED),
     {
         windows.reader_lags: USUALLY,
         processes.receiver_is_busy: SOMETIMES,
         feeding.lives_on_credit: SOMETIMES,
         windows.window_binds: SELDOM,
         ports.at_a_cap: NEVER,
-        ports.at_line_rate: NEVER,
+        bottleneck.at_line_rate: NEVER,
         processes.sender_is_busy: SELDOM,
     },
     _verdict,

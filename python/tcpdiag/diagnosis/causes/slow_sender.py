@@ -17,7 +17,7 @@ from tcpdiag.diagnosis.cause import (
     said,
     sentences,
 )
-from tcpdiag.diagnosis.evidence import bottleneck, feeding, ports, processes, turns
+from tcpdiag.diagnosis.evidence import bottleneck, climbing, feeding, ports, processes, turns
 from tcpdiag.diagnosis.evidence.case import Case
 from tcpdiag.diagnosis.evidence.numbers import NAN
 from tcpdiag.model.budget import Holder
@@ -67,7 +67,7 @@ def _verdict(case: Case) -> Verdict:
             said("It writes {}.", (format_rate, case.rate_bps)),
             said("TCP had nothing left to send {} of the time.", (format_share, empty)),
             said("Requests waited {} in all for their first byte.", (format_seconds, waited_s))
-            * feeding.runs_dry.shows(case),
+            * feeding.answers_late.shows(case),
             process.sentence,
             "It may be waiting for its peer, which keeps answering." * may_await_peer,
         ),
@@ -109,10 +109,12 @@ CAUSE = Cause(
         turns.comes_in_turns: SELDOM,
         bottleneck.queue_stands: SELDOM,
         ports.at_a_cap: NEVER,
-        ports.at_line_rate: NEVER,
+        bottleneck.at_line_rate: NEVER,
         processes.receiver_is_busy: SELDOM,
+        climbing.still_climbs: NEVER,
+        feeding.answers_late: SOMETIMES,
     },
     _verdict,
     test=lambda case: f"tcpdiag run -- {case.test_command}",
-    prior=-1.8,
+    prior=-1.3,
 )

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tcpdiag.diagnosis.evidence import ethernet
 from tcpdiag.diagnosis.evidence.capacity import link_pace_bps
 from tcpdiag.diagnosis.evidence.case import NETWORK, Case
 from tcpdiag.diagnosis.evidence.numbers import (
@@ -11,14 +12,17 @@ from tcpdiag.diagnosis.evidence.numbers import (
     Flags,
     known,
     median,
+    or_else,
     ratio,
     total,
     weighted_mean,
     weighted_quantile,
 )
+from tcpdiag.diagnosis.evidence.parties import link_of
 from tcpdiag.diagnosis.evidence.sign import (
     COMMON,
     RARE,
+    TELLING,
     UNIQUE,
     all_of,
     any_of,
@@ -34,7 +38,7 @@ from tcpdiag.model.series import Floats
 # Jitter and the hosts' scheduling lift the RTT by this much without any queue.
 _NOISE_SHARE_OF_RTT, _NOISE_LEAST_S = 0.12, 0.001
 # A queue moves smoothly. Delay that leaps about from sample to sample spans this many such leaps.
-_JITTER_LEAPS = 3
+_JITTER_LEAPS = 4.5
 # A link's pace is exact; steps differ by what one burst more or less adds.
 _CEILING_TOLERANCE = 0.03
 _LEAST_STEPS = 5
@@ -52,6 +56,7 @@ class Bottleneck:
     noise_s: float
     standing_s: float  # what even the luckiest packet of a step meets; bursts do not raise it
     peak_s: float
+    top_s: float  # a buffer holds at least this much
     at_loss_s: float
     ceiling_bps: float
     plateau_bps: float  # the rate while the link is busy, averaged so that the steps' noise cancels
@@ -69,18 +74,22 @@ def bottleneck(case: Case) -> Bottleneck:
     timeline = case.timeline
     seconds = timeline.seconds * ~halted(timeline)
     lows_s = timeline.rtt_low_s
-    jitter_s = _JITTER_LEAPS * median(np.abs(np.diff(lows_s))) if not case.sees_packets else NAN
     rates = max(timeline.rate_bps, shared_rate_bps(case), key=lambda each: _evenness(each, seconds))
     ceiling_bps, usual_bps = (weighted_quantile(rates, seconds, share) for share in (0.85, 0.5))
     at_ceiling = rates >= (1 - _CEILING_TOLERANCE) * ceiling_bps
     has_course = len(timeline) >= _LEAST_STEPS
     own_part = ratio(weighted_mean(timeline.rate_bps, seconds), weighted_mean(rates, seconds))
+    # Under a flat rate, such leaps are those of a sawtooth that is sampled too seldom.
+    may_jitter = not case.sees_packets and not _evenness(rates, seconds) > 0.93
+    jitter_s = _JITTER_LEAPS * median(np.abs(np.diff(lows_s))) if may_jitter else NAN
     return Bottleneck(
         noise_s=any_of(
-            _NOISE_SHARE_OF_RTT * case.floor_s, _NOISE_LEAST_S, min(jitter_s, case.floor_s / 4)
+            _NOISE_SHARE_OF_RTT * case.floor_s, _NOISE_LEAST_S, min(jitter_s, case.floor_s / 3)
         ),
         standing_s=weighted_quantile(lows_s, seconds, 0.5) - case.floor_s,
         peak_s=weighted_quantile(timeline.rtt_s, seconds, 0.9) - case.floor_s,
+        top_s=weighted_quantile(timeline.rtt_s, seconds, 0.9 if case.sees_packets else 0.97)
+        - case.floor_s,
         at_loss_s=ratio(case.count("loss_rtt_sum_us"), case.count("loss_runs")) / 1e6
         - case.floor_s,
         ceiling_bps=own_part * ceiling_bps,
@@ -151,6 +160,9 @@ def return_share(case: Case) -> float:
 
 def _delay_stands(case: Case) -> float:
     link = bottleneck(case)
+    # A window of a segment or two is acknowledged only when the peer's timer fires.
+    if case.typical(case.rows.window_high_bytes) < 3 * case.mss_bytes:
+        return NAN
     return grade(link.standing_s / link.noise_s, 0.6, 1.3)
 
 
@@ -162,10 +174,12 @@ def acks_queue(case: Case) -> float:
     return all_of(is_large, grade(return_share(case), 0.5, 0.8), shows_its_rtt(case))
 
 
-@sign(COMMON, "a queue stands on the path")
+@sign(TELLING, "a queue stands on the path")
 def queue_stands(case: Case) -> float:
     link = bottleneck(case)
     stands = all_of(_delay_stands(case), unless(acks_queue(case)))
+    if stands < 1 and at_line_rate(case) == 1:
+        return stands or NAN
     if not case.sees_sender:
         # To a receiver, a sender's pauses and its own shaper also look like delay.
         queued_bytes = case.rate_bps / 8 * link.standing_s / case.at_once
@@ -174,7 +188,10 @@ def queue_stands(case: Case) -> float:
         return all_of(
             stands, shows_its_rtt(case), is_long, unless(grade(return_share(case), 0.5, 0.8))
         )
-    if not case.sees_packets and case.share(Holder.APPLICATION, Holder.SEND_BUFFER) >= 0.5:
+    is_slack = case.typical(case.rows.at("flight_bytes")) < case.typical(case.rows.cwnd_bytes) / 3
+    if not case.sees_packets and (
+        is_slack or case.share(Holder.APPLICATION, Holder.SEND_BUFFER) >= 0.5
+    ):
         # A smoothed RTT also holds the wait of each burst behind itself, on a link that then idles.
         return all_of(stands, grade(ratio(link.standing_s, case.floor_s), 0.3, 1))
     return stands
@@ -191,7 +208,7 @@ def queue_builds(case: Case) -> float:
     are_real = not case.count("needless_segments") > case.lost_segments
     before_losses = all_of(grade(link.at_loss_s / least_s, 0.7, 1.3), are_real)
     peaks = any_of(before_losses, grade(link.peak_s / link.noise_s, 0.6, 1.3))
-    return all_of(peaks, unless(acks_queue(case)))
+    return NAN if not peaks and at_line_rate(case) == 1 else all_of(peaks, unless(acks_queue(case)))
 
 
 @sign(COMMON, "the rate stays near its top")
@@ -206,6 +223,31 @@ def rate_is_clipped(case: Case) -> float:
     return any_of(grade(link.ceiling_share, 0.25, 0.55), grade(link.utilisation, 0.9, 0.96))
 
 
+@once
+def plateau_speed_bps(case: Case) -> float | None:
+    """The Ethernet whose goodput the total sits at."""
+    if not rate_is_clipped.shows(case):
+        return None
+    return ethernet.speed_behind(bottleneck(case).plateau_bps, case.mss_bytes, case.is_ipv6)
+
+
+@sign(RARE, "it runs at the rate of an Ethernet link")
+def at_line_rate(case: Case) -> float:
+    """TCP keeps the queue at its own NIC too short to show in the RTT of a long path."""
+    link, port = bottleneck(case), link_of(case.flow)
+    own_bps = known(port.speed_bps) if port and not port.virtual else NAN
+    room_bps = ethernet.goodput_bps(own_bps, case.mss_bytes, case.is_ipv6)
+    fills_own_port = grade(or_else(link.plateau_bps, case.rate_bps) / room_bps, 0.88, 0.94)
+    # A core's or a window's pace may happen to be an Ethernet's, but it wavers.
+    is_exact = any_of(grade(link.ceiling_share, 0.5, 0.75), grade(link.utilisation, 0.96, 0.98))
+    return any_of(fills_own_port, all_of(is_exact, bool(plateau_speed_bps(case))))
+
+
+def unless_full(case: Case, seen: float) -> float:
+    """What would hold a transfer back says nothing of one that fills its link."""
+    return NAN if seen > 0 and at_line_rate(case) == 1 else seen
+
+
 @sign(COMMON, "its bursts pass much faster than it runs")
 def has_headroom(case: Case) -> float:
     spare = grade(ratio(link_pace_bps(case), case.rate_bps), 1.15, 1.6)
@@ -216,7 +258,13 @@ def has_headroom(case: Case) -> float:
 
 @sign(COMMON, "it runs at the pace at which its bursts pass")
 def runs_at_link_pace(case: Case) -> float:
-    return NAN if case.uses_bbr else grade(ratio(link_pace_bps(case), case.rate_bps), 1.35, 1.08)
+    matches = NAN if case.uses_bbr else grade(ratio(link_pace_bps(case), case.rate_bps), 1.35, 1.08)
+    # Jitter makes any packets look queued, and so gives their own pace. But it also sways the rate.
+    link = bottleneck(case)
+    is_exact = (
+        link.ceiling_share > 0.95 and case.rtt_s > (1 + 2 * _NOISE_SHARE_OF_RTT) * case.floor_s
+    )
+    return matches if not matches or is_exact or queue_stands.shows(case) else NAN
 
 
 @dataclass(frozen=True)
@@ -245,7 +293,12 @@ def is_squeezed(case: Case) -> float:
     presses = grade(case.share(*NETWORK, Holder.UNOBSERVED), 0.3, 0.6)
     on_the_way_there = unless(grade(return_share(case), 0.5, 0.8))
     return all_of(
-        grade(share, 0.15, 0.4), shows_its_rtt(case), not is_idle, presses, on_the_way_there
+        grade(share, 0.15, 0.4),
+        case.sees_packets or queue_stands(case),
+        shows_its_rtt(case),
+        not is_idle,
+        presses,
+        on_the_way_there,
     )
 
 

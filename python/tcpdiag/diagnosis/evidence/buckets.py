@@ -11,11 +11,16 @@ from tcpdiag.diagnosis.bucket.token_bucket import BucketFit, fit_bucket
 from tcpdiag.diagnosis.evidence import ethernet
 from tcpdiag.diagnosis.evidence.bottleneck import bottleneck
 from tcpdiag.diagnosis.evidence.case import Case
-from tcpdiag.diagnosis.evidence.losses import clump_size
-from tcpdiag.diagnosis.evidence.numbers import NAN, known, ratio
+from tcpdiag.diagnosis.evidence.losses import (
+    clump_size,
+    loses_with_room,
+    loss_goes_on,
+    losses_clump,
+)
+from tcpdiag.diagnosis.evidence.numbers import NAN, known, or_else, ratio, spread
 from tcpdiag.diagnosis.evidence.offload import loses_whole_bursts
 from tcpdiag.diagnosis.evidence.rows import Rows
-from tcpdiag.diagnosis.evidence.sign import UNIQUE, once, sign
+from tcpdiag.diagnosis.evidence.sign import UNIQUE, all_of, any_of, grade, once, sign
 from tcpdiag.diagnosis.evidence.timeline import Timeline
 from tcpdiag.model.transfer import Stream
 
@@ -25,6 +30,8 @@ _MOST_SHARING_STREAMS = 256
 # A log of packets with less than this share of a stream's bytes ended before the stream did.
 _WHOLE_SHARE = 0.95
 _SAME_RATE_SHARE = 0.05
+# Several teeth of a sawtooth.
+_BLOCK_S, _BLOCK_RTTS = 0.8, 16
 
 
 @dataclass(frozen=True)
@@ -46,6 +53,8 @@ def policed(case: Case) -> Policed | None:
 @sign(UNIQUE, "its losses fall where a token bucket would be empty", is_symptom=True)
 def fits_a_bucket(case: Case) -> float:
     if not (found := policed(case.whole)):
+        if (switched_on := _is_switched_on(case)) > 0:
+            return 0.8 * switched_on
         # Any sawtooth fits loosely or not at all, once its start can't be seen.
         return 0 if case.saw_the_start and len(case.course) > 4 * _LEAST_LOST_SEGMENTS else NAN
     whole = case.whole
@@ -63,6 +72,23 @@ def fits_a_bucket(case: Case) -> float:
 def has_a_bucket_each(case: Case) -> float:
     found = policed(case.whole)
     return fits_a_bucket(case) if found and found.streams == 1 < case.at_once else NAN
+
+
+def _is_switched_on(case: Case) -> float:
+    """A path that has carried much more has the buffer for it, and chance holds no rate flat."""
+    whole, timeline = case.whole, case.timeline
+    block_s = max(_BLOCK_S, _BLOCK_RTTS * or_else(case.rtt_s, 0))
+    edges_s = np.arange(timeline.edges_s[0], timeline.edges_s[-1], block_s)
+    if case.from_s <= whole.steady_from_s or len(edges_s) <= _LEAST_LOST_SEGMENTS:
+        return 0
+    moved = np.diff(
+        np.interp(edges_s, timeline.edges_s, np.append(0, timeline.delivered_bytes.cumsum()))
+    )
+    fell = grade(ratio(whole.during(whole.from_s, case.from_s).rate_bps, case.rate_bps), 1.3, 1.6)
+    overruns = any_of(losses_clump(case), case.uses_bbr, grade(spread(moved), 0.06, 0.03))
+    return all_of(
+        fell, grade(spread(moved), 0.25, 0.12), loss_goes_on(case), loses_with_room(case), overruns
+    )
 
 
 def _buckets(case: Case) -> Iterator[Policed]:

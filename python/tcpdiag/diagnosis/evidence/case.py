@@ -275,7 +275,8 @@ class Case(Parties):
 
 def _floor_s(transfer: Transfer, rows: Rows) -> float:
     lowest_s = or_else(
-        known(transfer.rtt_min_ms) / 1000, weighted_quantile(rows.rtt_s, rows.seconds, 0)
+        known(transfer.rtt_min_ms) / 1000,
+        weighted_quantile(rows.rtt_s, rows.seconds, _FLOOR_QUANTILE),
     )
     opening_s = np.fmin.reduce(rows.before("min_rtt_us")[rows.is_first]) / 1e6
     usual_s = weighted_quantile(rows.rtt_low_s, rows.seconds, _FLOOR_QUANTILE)

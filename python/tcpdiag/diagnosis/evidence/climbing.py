@@ -18,7 +18,7 @@ def climbing_share(case: Case) -> float:
     is_calm &= ~(rows.rtt_low_s - case.floor_s > bottleneck(case).noise_s)
     # Under loss that goes on, no climb lasts for a good part of the run.
     is_long = rows.run_seconds(is_calm) >= max(
-        min(case.seconds / 3, 8), SLOW_START_RTTS * case.rtt_s
+        min(case.whole.seconds / 3, 8), SLOW_START_RTTS * case.rtt_s
     )
     held = (
         (Holder.RAMP, Holder.CONGESTION_CONTROL, Holder.LOCAL_QUEUE)

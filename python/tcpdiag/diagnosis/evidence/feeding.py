@@ -81,6 +81,13 @@ def first_byte_wait_s(case: Case) -> float:
     return total(max(wait_s, 0) for wait_s in waits_s) if not case.sees_sender else NAN
 
 
+@sign(UNIQUE, "requests spend most of the time waiting for their first byte")
+def answers_late(case: Case) -> float:
+    is_many = len(case.all_streams) > 2 * case.at_once
+    waiting = ratio(first_byte_wait_s(case.whole), case.whole.seconds * case.at_once)
+    return grade(waiting, 0.25, 0.5) if is_many else NAN
+
+
 @sign(UNIQUE, "the sender has nothing to send while TCP has room")
 def runs_dry(case: Case) -> float:
     """For sources that show the socket only now and then, or not at all."""
@@ -89,14 +96,7 @@ def runs_dry(case: Case) -> float:
     in_snapshots = (
         np.nan if case.rows.has_clock else case.mean(case.rows.at("limit") == Limit.APPLICATION)
     )
-    stays_mute = grade(ratio(first_byte_wait_s(case.whole), case.whole.seconds), 0.3, 0.6)
-    is_many = len(case.all_streams) > 2 * case.at_once
-    seen = any_of(
-        on_target,
-        pauses,
-        grade(in_snapshots, 0.5, 0.9) * (len(case.rows) > 3),
-        stays_mute * is_many,
-    )
+    seen = any_of(on_target, pauses, grade(in_snapshots, 0.5, 0.9) * (len(case.rows) > 3))
     return seen or NAN
 
 

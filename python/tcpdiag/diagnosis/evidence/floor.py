@@ -42,7 +42,7 @@ def floor_step(case: Case) -> Step | None:
     # Data that is acknowledged only after a timeout has an RTT that says nothing of the path.
     is_timed = (course.rtt_low_s > 0) & (course.mean(case.held[:, Holder.STALL]) == 0)
     times_s, lows_s = course.edges_s[1:][is_timed], course.rtt_low_s[is_timed]
-    if len(lows_s) <= 2 * _RECENT_STEPS or case.seconds < 2 * _LEVEL_S:
+    if case.implies_its_rtt or len(lows_s) <= 2 * _RECENT_STEPS or case.seconds < 2 * _LEVEL_S:
         return None
     if not case.sees_sender:  # a receiver's reading can dip by itself during a loss
         lows_s = running_median(lows_s, 2)
@@ -96,7 +96,10 @@ def _down(case: Case, times_s: Floats, lows_s: Floats) -> Step | None:
         or ratio(later.rate_bps, earlier.rate_bps) > 1.15
         or earlier.share(Holder.APPLICATION) > 0.5
     )
-    was_floor = any_of(all_of(_is_bare(earlier), was_unfilled), all_of(kept_rate, saw_floor))
+    was_floor = any_of(
+        all_of(_is_bare(earlier), was_unfilled, saw_floor or _is_bare(later)),
+        all_of(kept_rate, saw_floor),
+    )
     return Step(at_s, old_s, new_s, all_of(returns, was_floor, shows_its_rtt(earlier)))
 
 
@@ -146,8 +149,16 @@ def _up(case: Case, times_s: Floats, lows_s: Floats) -> Step | None:
     is_new = lows_s[index + 1] > quantile(
         lows_s[:index][times_s[:index] > earlier.steady_from_s], 0.95
     )
-    traced = all_of(_left_a_gap(case, moment_s, jump_s), is_new, case.sees_packets)
-    after_s = float(min(new_s[index], old_s[index] + jump_s))
+    # A full queue is always as long, so an RTT above that of its overflows has a longer route in it.
+    before = bottleneck(earlier)
+    overflowed = before.at_loss_s >= 0.9 * before.peak_s > 0
+    outgrown_s = (lows_s[index:].max() - earlier.floor_s - before.at_loss_s) if overflowed else 0
+    is_new |= outgrown_s > jump_s
+    # Several streams that probe for bandwidth move the RTT by leaps too.
+    leaps_s = np.diff(lows_s[max(index - 4 * _RECENT_STEPS, 0) : index + 1])
+    stands_out = grade(jump_s / leaps_s.max(initial=_LEAST_STEP_S / 10), 1, 2)
+    traced = all_of(_left_a_gap(case, moment_s, jump_s), is_new, stands_out, case.sees_packets)
+    after_s = float(min(new_s[index], old_s[index] + max(jump_s, outgrown_s)))
     return Step(moment_s, float(old_s[index]), after_s, any_of(all_of(bare, is_tight), traced))
 
 

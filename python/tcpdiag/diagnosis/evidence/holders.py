@@ -26,6 +26,7 @@ TURNED_OVER = 0.75
 _SNAPSHOT_S = 5.0
 # A peer may delay an ACK for this long, and a sample may come as late again.
 ACK_DELAY_S = 0.05
+SHORTEST_TIMEOUT_S = 0.2
 
 
 def held_by(rows: Rows) -> Floats:
@@ -79,29 +80,16 @@ def _paced_share(rows: Rows) -> Floats:
 def _as_implied(rows: Rows) -> Floats:
     """By Little's law, the rate and the RTT give the bytes in flight, which meet a limit or not."""
     holders = np.full(len(rows), Holder.UNOBSERVED)
-    if rows.has_clock:
-        rate = divided(
-            _with_neighbours(rows, rows.delivered_bytes), _with_neighbours(rows, rows.seconds)
-        )
-        flight = rate * rows.rtt_s
-        window, cwnd = rows.at("peer_window_bytes"), rows.cwnd_bytes
-        holders[flight >= TURNED_OVER * cwnd] = Holder.CONGESTION_CONTROL
-        holders[(flight >= TURNED_OVER * window) & ~(cwnd < window)] = Holder.PEER_WINDOW
-        holders[8 * rate >= 0.95 * rows.at("pacing_cap_bps")] = Holder.LOCAL_QUEUE
+    flight = rows.bytes_per_s * rows.rtt_s
+    window, cwnd = rows.at("peer_window_bytes"), rows.cwnd_bytes
+    holders[flight >= TURNED_OVER * cwnd] = Holder.CONGESTION_CONTROL
+    holders[(flight >= TURNED_OVER * window) & ~(cwnd < window)] = Holder.PEER_WINDOW
+    holders[8 * rows.bytes_per_s >= 0.95 * rows.at("pacing_cap_bps")] = Holder.LOCAL_QUEUE
     # At a receiver, data that lies unread has taken the window's place.
     is_receiver = np.array([stream.sender is None for stream in rows.streams])[rows.stream]
-    holders[is_receiver & (rows.at("unread_bytes") > rows.at("peer_window_bytes"))] = (
-        Holder.PEER_WINDOW
-    )
-    return _EACH[holders]
-
-
-def _with_neighbours(rows: Rows, amounts: Floats) -> Floats:
-    follows = ~rows.is_first[1:]
-    sums = amounts.copy()
-    sums[1:] += amounts[:-1] * follows
-    sums[:-1] += amounts[1:] * follows
-    return sums
+    holders[(window == 0) | is_receiver & (rows.at("unread_bytes") > window)] = Holder.PEER_WINDOW
+    shares: Floats = _EACH[holders]
+    return shares
 
 
 def _is_stalled(rows: Rows) -> Flags:

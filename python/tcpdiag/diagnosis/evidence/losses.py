@@ -3,7 +3,14 @@
 import numpy as np
 
 from tcpdiag.diagnosis.evidence import loss_model
-from tcpdiag.diagnosis.evidence.bottleneck import SHORT_QUEUE_S, bottleneck, shows_its_rtt
+from tcpdiag.diagnosis.evidence.bottleneck import (
+    SHORT_QUEUE_S,
+    bottleneck,
+    queue_stands,
+    rate_is_clipped,
+    shows_its_rtt,
+    unless_full,
+)
 from tcpdiag.diagnosis.evidence.case import Case
 from tcpdiag.diagnosis.evidence.numbers import (
     NAN,
@@ -19,7 +26,6 @@ from tcpdiag.diagnosis.evidence.numbers import (
 from tcpdiag.diagnosis.evidence.offload import clump_by_chance, loses_whole_bursts
 from tcpdiag.diagnosis.evidence.sign import (
     COMMON,
-    RARE,
     TELLING,
     UNIQUE,
     all_of,
@@ -36,6 +42,7 @@ from tcpdiag.model.series import Floats
 LEAST_LOSS_EVENTS = 3
 # A queue with this much of its usual peak has room, even for a burst.
 _ROOMY = 0.5
+_REPAIR_RTTS = 3
 
 
 @once
@@ -61,7 +68,11 @@ def loss_moments(case: Case) -> float:
 
 @sign(COMMON, "packets are lost again and again")
 def loss_goes_on(case: Case) -> float:
-    return grade(loss_moments(case), 0.5, 3.5)
+    own = grade(loss_moments(case), 1.7, 3.2)
+    # A slow part of a transfer sends too little to lose often, though it loses as large a share.
+    if case.parent and case.chosen is None and case.loss_share > case.parent.loss_share / 2:
+        return any_of(own, all_of(loss_goes_on(case.parent), loses_with_room(case.parent)))
+    return own
 
 
 @sign(COMMON, "packets are lost")
@@ -84,7 +95,7 @@ def queue_at_loss_s(case: Case) -> Floats:
 def roomy_s(case: Case) -> float:
     """Below this delay the narrowest link's queue is far from overflowing."""
     link = bottleneck(case)
-    return max(_ROOMY * link.peak_s, min(link.noise_s, max(SHORT_QUEUE_S, link.noise_s / 2)))
+    return max(_ROOMY * link.top_s, min(link.noise_s, max(SHORT_QUEUE_S, link.noise_s / 2)))
 
 
 @once
@@ -108,46 +119,81 @@ def loses_with_room(case: Case) -> float:
     timed = events * (case.weights > 0) * ~np.isnan(queue_at_loss_s(case))
     if not case.lost_segments > 0:
         return NAN
-    return grade(ratio(total(timed * unqueued(case)), total(timed)), 0.2, 0.6)
+    return unless_full(case, grade(ratio(total(timed * unqueued(case)), total(timed)), 0.2, 0.6))
+
+
+def _rows_below(case: Case, delay_s: float) -> Flags:
+    """Those whose losses can't be from a queue that long, from the start on."""
+    rows, course = case.rows, case.course
+    # A sender hears of an overflow a round trip later, and takes a few more to repair it.
+    loaded_s = np.where(course.rtt_s - case.floor_s > delay_s, course.edges_s[:-1], -np.inf)
+    since_s = course.times_s - np.maximum.accumulate(loaded_s)
+    is_calm = since_s > _REPAIR_RTTS * (case.floor_s + bottleneck(case).top_s) + course.seconds
+    last_steps = np.minimum(course.edges_s[1:].searchsorted(rows.to_s), len(course) - 1)
+    is_chosen = (
+        np.isin(rows.stream, case.streams) & (rows.to_s > case.from_s) & (rows.from_s < case.to_s)
+    )
+    below: Flags = is_chosen & is_calm[last_steps]
+    return below
+
+
+def _loss_in(case: Case, chosen: Flags) -> tuple[float, float]:
+    """The segments lost, and their share."""
+    rows = case.rows
+    needless = or_else(total(rows.rise("needless_segments")[chosen]), 0)
+    lost = max(total(rows.rise("retransmitted_segments")[chosen]) - needless, 0)
+    return lost, ratio(lost, lost + total(rows.delivered_segments[chosen]))
+
+
+def _unloaded(case: Case) -> Flags:
+    """An AQM drops from a few milliseconds of queue on."""
+    return _rows_below(case, min(roomy_s(case), bottleneck(case).noise_s))
 
 
 @once
 def idle_loss_share(case: Case) -> float:
-    """The share lost while the queue had room, from the start on. That loss is the path's own."""
-    rows = case.rows
-    chosen = (
-        np.isin(rows.stream, case.streams) & (rows.to_s > case.from_s) & (rows.from_s < case.to_s)
-    )
-    highest_s = np.fmax(rows.at("rtt_high_us") / 1e6, rows.rtt_s)
-    is_calm = chosen & (highest_s - case.floor_s < 1.5 * roomy_s(case))
-    lost = total(
-        np.fmax(
-            rows.rise("retransmitted_segments") - np.nan_to_num(rows.rise("needless_segments")), 0
-        )[is_calm]
-    )
-    sent = lost + total(rows.delivered_segments[is_calm])
-    # With fewer packets than this, the usual share of them would not be missed.
-    return lost / sent if sent * case.loss_share >= LEAST_LOSS_EVENTS else NAN
+    """The share lost while no queue stood. That loss is the path's own."""
+    lost, share = _loss_in(case, _unloaded(case))
+    return share if lost >= LEAST_LOSS_EVENTS else NAN
 
 
-@sign(RARE, "the same share is lost whatever the load", is_symptom=True)
+@sign(UNIQUE, "packets are lost as surely while the queue is empty", is_symptom=True)
 def loss_ignores_load(case: Case) -> float:
-    """BBR keeps its rate and a queue through random loss. But an empty queue drops nothing."""
-    if not (case.sees_sender and case.loss_events >= 4 * LEAST_LOSS_EVENTS):
+    """BBR keeps its rate, and a queue that overflows, through random loss."""
+    if not (case.uses_bbr and case.loss_events >= 4 * LEAST_LOSS_EVENTS):
         return NAN
-    as_much = grade(ratio(idle_loss_share(case), case.loss_share), 0.3, 0.65)
-    return all_of(as_much, unless(losses_clump(case)), loss_would_bind(case))
+    unloaded = _unloaded(case)
+    lost, share = _loss_in(case, unloaded)
+    clump = ratio(lost, total(case.rows.rise("loss_clumps")[unloaded])) / clump_by_chance(
+        np.array(share)
+    )
+    when_empty = all_of(grade(lost, 2, 8), unless(grade(float(clump), 1.4, 2)))
+    lost, share = _loss_in(case, _rows_below(case, _ROOMY * bottleneck(case).top_s))
+    with_room = all_of(
+        grade(lost, 5, 15),
+        grade(ratio(share, case.loss_share), 0.3, 0.6),
+        unless(losses_clump(case)),
+    )
+    # On a LAN, this much loss seldom holds anyone back.
+    binds = grade(ratio(cubic_bound_bps(case), case.rate_bps), 3, 1.5)
+    return all_of(any_of(when_empty, with_room), binds)
 
 
 def cubic_bound_bps(case: Case) -> float:
-    if not (case.loss_share > 0 and case.floor_s > 0):
+    share = or_else(idle_loss_share(case), case.loss_share)
+    if not (share > 0 and case.floor_s > 0):
         return NAN
-    return case.at_once * loss_model.rate_bps(case.loss_share, case.floor_s, case.mss_bytes, None)
+    return case.at_once * loss_model.rate_bps(share, case.floor_s, case.mss_bytes, None)
 
 
-def loss_would_bind(case: Case) -> float:
-    """Whether this much loss keeps cubic below the present rate. On a LAN it seldom does."""
-    return grade(ratio(cubic_bound_bps(case), case.rate_bps), 3, 1.5)
+@sign(TELLING, "it keeps its link busy through its losses")
+def outruns_its_loss(case: Case) -> float:
+    """Which BBR does through any, so there it says nothing."""
+    return (
+        NAN
+        if case.uses_bbr
+        else (or_else(queue_stands(case), 0) + or_else(rate_is_clipped(case), 0)) / 2
+    )
 
 
 @sign(COMMON, "that much loss holds congestion control to this rate")
@@ -189,7 +235,10 @@ def losses_clump(case: Case) -> float:
         1 - min(case.loss_share, 0.5)
     )
     in_runs = all_of(grade(run_length, 1.1, 1.3), grade(neighbours, 3, 7))
-    return all_of(any_of(in_clumps, in_runs), not loses_whole_bursts(case))
+    return all_of(
+        any_of(in_clumps, in_runs),
+        not loses_whole_bursts(case) and not loses_whole_bursts(case.whole),
+    )
 
 
 @sign(TELLING, "losses come at the same load each time")
@@ -208,7 +257,8 @@ def loses_at_one_load(case: Case) -> float:
 def resends_needlessly(case: Case) -> float:
     """Without them, TCP has learnt to wait and late packets cost nothing."""
     needless = case.count("needless_segments")
-    overtaken = max(needless, or_else(case.count("reorder_events"), 0))
+    # To a receiver, the copies that follow a timeout look the same, so only late packets count.
+    overtaken = max(needless * case.sees_sender, or_else(case.count("reorder_events"), 0))
     # To a receiver a late packet is a gap as well as a duplicate.
     real = case.lost_segments if case.sees_sender else case.lost_segments / 2
     # After a timeout, a sender resends much that had arrived.
@@ -240,6 +290,9 @@ def repairs_slowly(case: Case) -> float:
         return any_of(
             loss_goes_on(case), grade(case.share(Holder.RECOVERY, Holder.STALL), 0.05, 0.2)
         )
+    if not case.sees_sender:  # after each timeout, it gets again much that it had
+        copies = case.count("needless_segments") - or_else(case.count("reorder_events"), 0)
+        return 0.8 * all_of(loss_goes_on(case), grade(ratio(copies, case.count("loss_runs")), 1, 3))
     # A timeout that backs off is still the same one.
     first_timeouts = case.total(
         1.0 * ((case.rows.rise("timeouts") > 0) & ~(case.rows.before("backoffs") > 0))

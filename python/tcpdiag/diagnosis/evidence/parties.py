@@ -38,6 +38,11 @@ class Parties:
         """Whether the source can tell that the sender had data waiting."""
         return self.sees_sender and self.flow.samples.has("unsent_bytes")
 
+    @cached_property
+    def implies_its_rtt(self) -> bool:
+        """A tool's text has none, but its congestion window and rate give one roughly."""
+        return bool(self.flow.job) and not self.flow.samples.has("srtt_us")
+
     @property
     def sees_every_ack(self) -> bool:
         return self.sees_sender and self.source == "bpf"

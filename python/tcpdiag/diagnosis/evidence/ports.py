@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from tcpdiag.diagnosis.evidence import ethernet
-from tcpdiag.diagnosis.evidence.bottleneck import bottleneck, rate_is_clipped
+from tcpdiag.diagnosis.evidence.bottleneck import bottleneck, plateau_speed_bps, rate_is_clipped
 from tcpdiag.diagnosis.evidence.case import Case
 from tcpdiag.diagnosis.evidence.feeding import is_paced
 from tcpdiag.diagnosis.evidence.numbers import NAN, known, or_else, ratio
@@ -28,23 +28,6 @@ def _goodput_bps(case: Case, link_bps: float, on_wire: bool = True) -> float:
 
 def _usual_bps(case: Case) -> float:
     return or_else(bottleneck(case).plateau_bps, case.rate_bps)
-
-
-@once
-def plateau_speed_bps(case: Case) -> float | None:
-    """The Ethernet whose goodput the total sits at."""
-    if not rate_is_clipped.shows(case):
-        return None
-    return ethernet.speed_behind(bottleneck(case).plateau_bps, case.mss_bytes, case.is_ipv6)
-
-
-@sign(RARE, "it runs at the rate of an Ethernet link")
-def at_line_rate(case: Case) -> float:
-    """TCP keeps the queue at its own NIC too short to show in the RTT of a long path."""
-    port = link_of(case.flow)
-    own_bps = known(port.speed_bps) if port and not port.virtual else NAN
-    fills_own_port = grade(_usual_bps(case) / _goodput_bps(case, own_bps), 0.88, 0.94)
-    return any_of(fills_own_port, all_of(rate_is_clipped(case), bool(plateau_speed_bps(case))))
 
 
 @dataclass(frozen=True)

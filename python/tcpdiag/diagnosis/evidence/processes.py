@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from tcpdiag.diagnosis.evidence.bottleneck import unless_full
 from tcpdiag.diagnosis.evidence.case import Case
 from tcpdiag.diagnosis.evidence.numbers import NAN, known, or_else, ratio
 from tcpdiag.diagnosis.evidence.sign import UNIQUE, grade, once, sign
@@ -73,9 +74,9 @@ def _has_no_time_to_spare(process: Process) -> float:
 
 @sign(UNIQUE, "the sending process waits for its core, its quota or its disk")
 def sender_is_busy(case: Case) -> float:
-    return _has_no_time_to_spare(sending_process(case))
+    return unless_full(case, _has_no_time_to_spare(sending_process(case)))
 
 
 @sign(UNIQUE, "the receiving process waits for its core, its quota or its disk")
 def receiver_is_busy(case: Case) -> float:
-    return _has_no_time_to_spare(receiving_process(case))
+    return unless_full(case, _has_no_time_to_spare(receiving_process(case)))

@@ -15,6 +15,7 @@ from tcpdiag.model.transfer import Stream
 _TICK_S = 1e-6
 # Past this, the two ends just use segments of different sizes.
 _MOST_LEAP = 1.1
+_INITIAL_WINDOW_BYTES = 14600  # RFC 6928
 
 
 class Rows:
@@ -30,8 +31,7 @@ class Rows:
         self.stream = np.repeat(np.arange(len(views)), lengths - 1)
         self.is_first: Flags = np.diff(self.stream, prepend=-1) > 0
 
-        # A tool's log goes on while it can write nothing.
-        spans = [(s.start_s, s.flow.samples.last_s if s.flow.job else s.end_s) for s in streams]
+        spans = [(stream.start_s, _end_s(stream)) for stream in streams]
         starts_s, ends_s = np.array(spans)[self.stream].T
         self.from_s = np.clip(self.before("time_s"), starts_s, ends_s)
         self.to_s = np.clip(self.at("time_s"), starts_s, ends_s)
@@ -99,6 +99,15 @@ class Rows:
         return np.nan_to_num(segments) * np.where(leaps, self.mss_bytes, size)
 
     @cached_property
+    def bytes_per_s(self) -> Floats:
+        """With its neighbours, since a row may hold a burst more or less."""
+        sums = np.stack([self.delivered_bytes, self.seconds * self.has_clock])
+        alone, follows = sums.copy(), ~self.is_first[1:]
+        sums[:, 1:] += alone[:, :-1] * follows
+        sums[:, :-1] += alone[:, 1:] * follows
+        return divided(*sums)
+
+    @cached_property
     def rtt_s(self) -> Floats:
         """The mean, queues included."""
         if np.isnan(timed := self.rise("rtt_count")).all():
@@ -135,7 +144,14 @@ class Rows:
     @cached_property
     def window_top_bytes(self) -> Floats:
         """The largest window that the peer has offered so far."""
-        return self.highest_so_far(self.window_high_bytes)
+        # A peer that asks for a window scale has a buffer for the initial window at least.
+        least = [
+            _INITIAL_WINDOW_BYTES * bool(s.sender and s.sender.facts.peer_window_scale)
+            for s in self.streams
+        ]
+        return np.maximum(
+            self.highest_so_far(self.window_high_bytes), np.array(least, float)[self.stream]
+        )
 
     @cached_property
     def backlogged(self) -> Floats:
@@ -148,3 +164,12 @@ class Rows:
 
 def _or(measured: Floats, otherwise: Floats) -> Floats:
     return otherwise if np.isnan(measured).all() else measured
+
+
+def _end_s(stream: Stream) -> float:
+    """A tool's log goes on while it can write nothing, and a closed window keeps data waiting."""
+    flow = stream.flow
+    is_shut = (
+        not (stream.sender or flow.facts.ending) and flow.samples.last("receive_window_bytes") == 0
+    )
+    return flow.samples.last_s if flow.job or is_shut else stream.end_s

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tcpdiag.diagnosis.evidence.case import Case
+from tcpdiag.diagnosis.evidence.holders import SHORTEST_TIMEOUT_S
 from tcpdiag.diagnosis.evidence.numbers import (
     NAN,
     known,
@@ -22,11 +23,12 @@ from tcpdiag.model.series import Floats
 from tcpdiag.model.trace import Flow
 from tcpdiag.model.transfer import Stream
 
-_SHORTEST_TIMEOUT_S = 0.2
 # One timeout is bad luck. By the second in a row, at least three tries have gone unanswered.
 _LEAST_TIMEOUTS = 2
 # Heavy loss strings timeouts together too, but seldom for this long.
 _LEAST_STALL_S = 1.0
+# The sample that ends a silence holds the packet that ended it.
+_TRICKLE = 0.01
 # Greetings and a key exchange, all in small packets, stay below this.
 GREETING_MOST_BYTES = 16_000
 
@@ -63,7 +65,7 @@ def path_goes_silent(case: Case) -> float:
         return 0
     # Loss alone costs one stream one timeout, and only a stream whose window is small: any other
     # hears of the loss from the packets that follow it.
-    timeout_s = _SHORTEST_TIMEOUT_S + or_else(case.rtt_s, 0)
+    timeout_s = SHORTEST_TIMEOUT_S + or_else(case.rtt_s, 0)
     outlasts = grade(median(found.seconds) / timeout_s, 1.2, 2.5)
     rows = case.rows
     begins = (case.held[:, Holder.STALL] > 0.5) & ~(
@@ -92,9 +94,10 @@ def path_goes_silent(case: Case) -> float:
 def silences(case: Case) -> Outages:
     """Nothing arrived for several timeouts' length, and then something did."""
     course = case.course
-    starts, stops = runs_of(course.delivered_bytes == 0)
+    usual_bps = course.quantile(course.rate_bps, 0.9)
+    starts, stops = runs_of(course.delivered_bytes <= _TRICKLE * course.seconds * usual_bps / 8)
     from_s, to_s = course.edges_s[starts], course.edges_s[stops]
-    is_long = to_s - from_s > 3 * (_SHORTEST_TIMEOUT_S + or_else(case.floor_s, 0))
+    is_long = to_s - from_s > 3 * (SHORTEST_TIMEOUT_S + or_else(case.floor_s, 0))
     kept = (
         is_long & (starts > 0) & (stops < len(course)) & (to_s > case.from_s) & (from_s < case.to_s)
     )
@@ -108,7 +111,7 @@ def arrivals_pause(case: Case) -> float:
         return NAN
     rows, course = case.rows, case.course
     trouble = course.summed(rows.rise("loss_runs") + rows.rise("needless_segments"))
-    after_s = _SHORTEST_TIMEOUT_S + 2 * or_else(case.rtt_s, 0)
+    after_s = SHORTEST_TIMEOUT_S + 2 * or_else(case.rtt_s, 0)
     return mean(
         float(trouble[course.steps_between(at_s, at_s + after_s)].any())
         for at_s in silences(case).to_s
@@ -140,6 +143,8 @@ def last_stall(stream: Stream) -> Stall | None:
             continue
         times, acked = samples["time_s"], samples["acked_bytes"]
         progressed = int(np.searchsorted(acked, acked[-1])) if acked[-1] >= 0 else len(times) - 1
+        if flow.job:  # its writes wait for a whole buffer to drain, but a window grows only by ACKs
+            progressed = max([progressed, *np.flatnonzero(samples["backoffs"] == 0)[-1:]])
         timeouts = or_else(float(np.fmax.reduce(samples["backoffs"][progressed:])), 0)
         asking = np.flatnonzero(samples["flight_bytes"][progressed:] > 0)
         # A closed window is an answer, and a reset ends the asking.

@@ -63,9 +63,10 @@ def _from_writes(logged: Series) -> Series:
 
 def _implied_rtt_s(window_bytes: Floats, written: Floats, seconds: Floats) -> Floats:
     """Linux moves the congestion window only while it is used up, once in each round trip."""
-    moves = running_median(1.0 * (np.abs(np.diff(window_bytes, prepend=np.nan)) > 0), 2)
+    moves = running_median(np.where(np.abs(np.diff(window_bytes, prepend=np.nan)) > 0, 1.0, 0), 2)
     # Writes come in lumps of a third of the send buffer, so neighbouring intervals go together.
     flown, moved = (
         np.convolve(each, np.ones(3), "same") for each in (window_bytes * seconds, written)
     )
-    return divided(flown, moved * moves)
+    has_flowed = running_median(np.where(written > 0, 1.0, 0), 2) * (written > 0)
+    return running_median(divided(flown, moved * moves * has_flowed), 1)

@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from tcpdiag.diagnosis.evidence.bottleneck import unless_full
 from tcpdiag.diagnosis.evidence.capacity import capacity_bps
 from tcpdiag.diagnosis.evidence.case import Case
-from tcpdiag.diagnosis.evidence.holders import TURNED_OVER
+from tcpdiag.diagnosis.evidence.holders import SHORTEST_TIMEOUT_S, TURNED_OVER
 from tcpdiag.diagnosis.evidence.numbers import (
     NAN,
     Flags,
@@ -45,9 +46,8 @@ def _held_s(case: Case) -> Floats:
     """BBR paces at the rate that the window allows, so it is seldom caught with none left."""
     rows = case.rows
     offered = rows.window_high_bytes
-    is_used = (case.stream_bps[rows.stream] / 8 * rows.rtt_s >= TURNED_OVER * offered) & ~(
-        rows.flight_high_bytes < _FILLED * offered
-    )
+    is_used = rows.bytes_per_s * rows.rtt_s >= TURNED_OVER * offered
+    is_used &= ~(np.fmin(rows.flight_high_bytes, rows.cwnd_bytes) < _FILLED * offered)
     counted_s = case.with_ramp.held_s(Holder.PEER_WINDOW) * (rows.to_s > case.steady_from_s)
     return np.maximum(counted_s, case.weights * is_used * (1 - case.held[:, Holder.RECOVERY]))
 
@@ -69,11 +69,12 @@ def top_bytes(case: Case) -> float:
 def _is_at_top(case: Case) -> Flags:
     rows = case.rows
     top, low = rows.window_top_bytes, rows.window_low_bytes
-    turned_over = case.stream_bps[rows.stream] / 8 * rows.rtt_low_s >= TURNED_OVER * top
+    turned_over = rows.bytes_per_s * rows.rtt_low_s >= TURNED_OVER * top
     used_whole = (rows.flight_high_bytes >= _FILLED * top) & (low >= _HALF_READ * top)
     # Autotuning opens the window step by step, so a row's lowest is below its own highest.
     grows = low >= _NEAR_TOP * np.append(NAN, top[:-1])
-    return turned_over | used_whole | grows | (low >= _NEAR_TOP * top)
+    is_at_top: Flags = (low > 0) & (turned_over | used_whole | grows | (low >= _NEAR_TOP * top))
+    return is_at_top
 
 
 @sign(RARE, "the receiver's window is used up at its full size")
@@ -121,7 +122,9 @@ def _time_full(samples: Series) -> float:
     # In a snapshot, data that has lain unread since long after the last arrived says as much.
     lies = (unread > 0) & (samples["idle_us"] > 1e6)
     return (
-        min(2 * share, 1) if saws else or_else(share, mean(1.0 * (lies | (unread > offered))[1:]))
+        min(2 * share, 1)
+        if saws
+        else or_else(share, mean(1.0 * (lies | (unread > offered))[len(samples) > 1 :]))
     )
 
 
@@ -130,7 +133,10 @@ def reader_lags(case: Case) -> float:
     rows = case.rows
     top, low = rows.window_top_bytes, rows.window_low_bytes
     # Data that waits behind a gap also takes up window, through no fault of the reader.
-    is_clear = ~(rows.rise("retransmitted_segments") > 0) & (case.held[:, Holder.RECOVERY] == 0)
+    repairing_s = rows.rise("retransmitted_segments") * (
+        SHORTEST_TIMEOUT_S + 2 * or_else(case.rtt_s, 0)
+    )
+    is_clear = ~(2 * repairing_s > rows.seconds) & (case.held[:, Holder.RECOVERY] == 0)
     # A window many times what is in flight holds nothing back, whatever it was before.
     in_the_way = low <= 2 * or_else(case.typical(rows.flight_high_bytes, 0.75), case.flight_bytes)
     collapsed = ((low < _COLLAPSED * top) | (low == 0)) & in_the_way & is_clear
@@ -144,7 +150,9 @@ def reader_lags(case: Case) -> float:
         grade(float(held_s.sum()) / case.at_once / min(case.seconds, 100), 0.01, 0.04),
     )
     seen = any_of(often, while_held) if (low >= 0).any() else NAN
-    return any_of(seen, grade(unread_share(case), 0.2, 0.5), _holds_its_acks(case) or NAN)
+    return unless_full(
+        case, any_of(seen, grade(unread_share(case), 0.2, 0.5), _holds_its_acks(case) or NAN)
+    )
 
 
 def acks_held_s(case: Case) -> float:
