@@ -6,7 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from tcpdiag.diagnosis.evidence.numbers import NAN, known, quantile
+from tcpdiag.diagnosis.evidence.numbers import NAN, divided, known, or_else, quantile, ratio
+from tcpdiag.diagnosis.evidence.rows import Rows
 from tcpdiag.diagnosis.evidence.timeline import Timeline
 from tcpdiag.diagnosis.evidence.viewpoint import sender_view
 from tcpdiag.model.columns import USUAL_MSS_BYTES
@@ -25,6 +26,8 @@ _BURST_QUANTILE = 0.75
 _TOP = 0.9
 # A live stream delivers something in this last part of a run.
 _LAST_SHARE = 0.25
+# Streams are sampled in turn, so one step may miss some.
+_LEAST_STEPS = 2
 _WINDOW_LIMITS = ("receive-window", "send-buffer", "slow-receiver")
 # A paced iperf3 also holds back its writes.
 _WRITING_LIMITS = ("slow-sender", "short-flows", "app-window")
@@ -83,7 +86,7 @@ class Run:
 
     @cached_property
     def rate_bps(self) -> float:
-        return _rate_bps(self._all, self._middle_s, self._end_s)
+        return float(self._rates_bps(self._middle_s, self._end_s).sum())
 
     @cached_property
     def burst_bps(self) -> float:
@@ -105,8 +108,7 @@ class Run:
     def share_at_pace(self) -> float:
         """Of its streams."""
         each_bps = _AT_LIMIT * (self.trial.limit_bps or math.inf) / self.trial.streams
-        span_s = (self._middle_s, self._end_s)
-        return float(np.mean([_rate_bps([view], *span_s) >= each_bps for view in self._all]))
+        return float(np.mean(self._rates_bps(self._middle_s, self._end_s) >= each_bps))
 
     @property
     def sent_bytes(self) -> int:
@@ -126,10 +128,8 @@ class Run:
         if self.trial.outcome != "finished":
             return self.trial.outcome == "broken" and not self.is_stalled
         planned_end_s = self.transfer.start_s + self.trial.seconds
-        last_bps = _rate_bps(
-            self._all, planned_end_s - _LAST_SHARE * self.trial.seconds, planned_end_s
-        )
-        return not last_bps and self.finding("connection-cut") is not None
+        last_bps = self._rates_bps(planned_end_s - _LAST_SHARE * self.trial.seconds, planned_end_s)
+        return not last_bps.any() and self.finding("connection-cut") is not None
 
     @cached_property
     def mss_bytes(self) -> float:
@@ -176,8 +176,12 @@ class Run:
 
     @cached_property
     def low_rtts_s(self) -> Floats:
-        """The luckiest packet's in each step. Bursts and delayed ACKs don't raise it."""
-        return Timeline.over(self._all, self._opened_s, self._end_s, self.floor_s / 2).rtt_low_s
+        """The luckiest packet's in each round trip. Bursts and delayed ACKs don't raise it."""
+        timeline = self._course.between(self._opened_s, self._end_s)
+        steps = ratio(self.floor_s, timeline.quantile(timeline.seconds, 0.5))
+        starts = np.arange(0, len(timeline), max(round(or_else(steps, 0)), _LEAST_STEPS))
+        lows_s: Floats = np.fmin.reduceat(timeline.rtt_low_s, starts)
+        return lows_s
 
     @property
     def top_rtt_s(self) -> float:
@@ -197,7 +201,19 @@ class Run:
 
     @cached_property
     def rtt_s(self) -> float:
-        return quantile(Timeline.over(self._all, self._middle_s, self._end_s, 0).rtt_s, 0.5)
+        timeline = self._course.between(self._middle_s, self._end_s)
+        return timeline.quantile(timeline.rtt_s, 0.5)
+
+    def _rates_bps(self, from_s: float, to_s: float) -> Floats:
+        """Of each stream."""
+        rows = self._course.rows
+        inside_s = (np.minimum(rows.to_s, to_s) - np.maximum(rows.from_s, from_s)).clip(0)
+        moved_bytes = rows.by_stream(rows.delivered_bytes * divided(inside_s, rows.seconds))
+        return 8 * moved_bytes / (to_s - from_s if to_s > from_s else math.inf)
+
+    @cached_property
+    def _course(self) -> Timeline:
+        return Timeline.of(Rows(self.transfer.data_streams))
 
     @cached_property
     def _views(self) -> dict[Stream, Series]:
@@ -219,9 +235,3 @@ class Run:
     def _opened_s(self) -> float:
         opening_s = np.fmax(OPENING_S, OPENING_RTTS * self.floor_s)
         return min(self.transfer.start_s + float(opening_s), self._middle_s)
-
-
-def _rate_bps(views: list[Series], from_s: float, to_s: float) -> float:
-    if not to_s > from_s:
-        return 0
-    return float(np.nan_to_num(Timeline(views, np.array([from_s, to_s])).rate_bps[0]))

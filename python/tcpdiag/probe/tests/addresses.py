@@ -1,6 +1,6 @@
 """A sweep of addresses, for a bond that picks its leg by them and not by ports."""
 
-from tcpdiag.diagnosis.verdict import facts
+from tcpdiag.diagnosis.cause import facts
 from tcpdiag.model.trial import Trial
 from tcpdiag.model.units import format_rate, format_share
 from tcpdiag.probe import legs

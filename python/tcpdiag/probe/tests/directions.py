@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tcpdiag.diagnosis.verdict import facts
+from tcpdiag.diagnosis.cause import facts
 from tcpdiag.model.trial import Trial
 from tcpdiag.model.units import format_rate
 from tcpdiag.probe.result import Result

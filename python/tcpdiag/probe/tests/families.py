@@ -1,6 +1,6 @@
 """IPv4 against IPv6, which may be routed and filtered apart."""
 
-from tcpdiag.diagnosis.verdict import facts
+from tcpdiag.diagnosis.cause import facts
 from tcpdiag.model.trial import Trial
 from tcpdiag.model.units import format_rate, format_seconds
 from tcpdiag.probe.result import Result

@@ -1,6 +1,6 @@
 """The RTT that the load adds for others, timed by ICMP echoes beside it."""
 
-from tcpdiag.diagnosis.verdict import facts
+from tcpdiag.diagnosis.cause import facts
 from tcpdiag.model.trial import Trial
 from tcpdiag.model.units import format_rate, format_seconds
 from tcpdiag.probe.result import Result

@@ -3,7 +3,7 @@
 What is lost or delayed then is not of the probe's own making.
 """
 
-from tcpdiag.diagnosis.verdict import facts
+from tcpdiag.diagnosis.cause import facts
 from tcpdiag.model.trial import Trial
 from tcpdiag.model.units import counted, format_share
 from tcpdiag.probe import legs

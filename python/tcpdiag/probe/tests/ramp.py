@@ -7,7 +7,7 @@ more above it. A shallow buffer drops bursts, and passes the same rate once it i
 import math
 from dataclasses import replace
 
-from tcpdiag.diagnosis.verdict import facts
+from tcpdiag.diagnosis.cause import facts
 from tcpdiag.model.trial import Trial
 from tcpdiag.model.units import counted, format_rate, format_share
 from tcpdiag.probe import legs

@@ -1,6 +1,6 @@
 """Packet sizes, for a link that drops large packets without a word."""
 
-from tcpdiag.diagnosis.verdict import facts
+from tcpdiag.diagnosis.cause import facts
 from tcpdiag.model.trial import Trial
 from tcpdiag.probe.result import Result
 from tcpdiag.probe.run import Run
