@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from tcpdiag.diagnosis import LiveDiagnosis, diagnose
-from tcpdiag.diagnosis.engine import Docket
+from tcpdiag.diagnosis.engine import Engine
 from tcpdiag.model import flow_store
 from tcpdiag.model.columns import SOCKET, Limit
 from tcpdiag.model.series import Series
@@ -14,14 +14,14 @@ from tests.model.crowds import Call, last_trace, run_of_calls, traces
 @pytest.fixture
 def judged(monkeypatch):
     """The transfers that were examined, in order."""
-    seen, judge = [], Docket.judge
+    seen, judge = [], Engine.judge
 
-    def counting(docket, rank):
-        if not docket.passes_over(rank):
-            seen.append(docket.transfers[rank])
-        return judge(docket, rank)
+    def counting(engine, rank):
+        if not engine.passes_over(rank):
+            seen.append(engine.transfers[rank])
+        return judge(engine, rank)
 
-    monkeypatch.setattr(Docket, "judge", counting)
+    monkeypatch.setattr(Engine, "judge", counting)
     return seen
 
 

@@ -36,8 +36,8 @@ class Shows(Enum):
 ALWAYS, USUALLY, SOMETIMES, SELDOM, NEVER, PERHAPS = Shows
 
 # How far time under a holder speaks for a cause, in the same units: few others put time there,
-# many do, or it does so only in disguise.
-OWN, SHARED, DISGUISED = 4.5, 1.5, 0.0
+# many do, it does so only in disguise, or the holder merely waits behind it.
+OWN, SHARED, DISGUISED, BEHIND = 4.5, 1.5, 0.0, -0.2
 # Time in which the sender had data and room, and TCP held it back.
 CONGESTION = {
     Holder.CONGESTION_CONTROL: SHARED,
@@ -45,7 +45,7 @@ CONGESTION = {
 }
 # A gap or a full queue also fills windows and buffers, and keeps a tool waiting for its peer.
 BEHIND_THE_NETWORK = dict.fromkeys(
-    (Holder.PEER_WINDOW, Holder.SEND_BUFFER, Holder.APPLICATION), DISGUISED
+    (Holder.PEER_WINDOW, Holder.SEND_BUFFER, Holder.APPLICATION), BEHIND
 )
 LOSS = BEHIND_THE_NETWORK | CONGESTION | {Holder.STALL: SHARED}
 

@@ -194,6 +194,8 @@ def _confidence(claim: _Claim, verdict: Verdict) -> Confidence:
         return "low"
     seconds = sum(each.seconds for each in contests)
     margin = max(each.margin for each in contests if 4 * each.seconds >= seconds / len(contests))
+    if case.flow.job and margin < SURE:  # a tool's log can't show most look-alikes
+        return "low"
     is_brief = case.seconds < max(_SURE_S, or_else(_SURE_RTTS * case.floor_s, 0))
     # "Nothing to fix" is said of all the time, so it must explain nearly all.
     is_partial = claim.is_healthy and seconds < (1 - _WORTH_NAMING) * case.seconds

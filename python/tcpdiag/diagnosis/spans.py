@@ -55,7 +55,8 @@ def _changes_s(case: Case, rounds: int) -> list[float]:
     # A halt is no level: it has its own part of the budget.
     seconds = timeline.seconds * (rates > 0)
     step_s = timeline.quantile(timeline.seconds, 0.5)
-    least_s = max(_LEAST_SPAN_S, _LEAST_STEPS * step_s, or_else(SLOW_START_RTTS * case.floor_s, 0))
+    steps = min(_LEAST_STEPS, max(len(case.course) / 4, _LEAST_STEPS / 2))
+    least_s = max(_LEAST_SPAN_S, 0.99 * steps * step_s, or_else(SLOW_START_RTTS * case.floor_s, 0))
     if not rounds or case.seconds < 2 * least_s or not rates @ seconds > 0:
         return []
     for start, stop in _candidates(rates, seconds):

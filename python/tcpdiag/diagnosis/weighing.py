@@ -7,10 +7,11 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from tcpdiag.diagnosis.cause import ALWAYS, DISGUISED, NEVER, Cause
+from tcpdiag.diagnosis.cause import ALWAYS, BEHIND, DISGUISED, NEVER, Cause
 from tcpdiag.diagnosis.causes import ALL
 from tcpdiag.diagnosis.evidence.bottleneck import halted
 from tcpdiag.diagnosis.evidence.case import Case
+from tcpdiag.diagnosis.evidence.losses import loss_goes_on
 from tcpdiag.diagnosis.evidence.numbers import ratio, weighted_mean
 from tcpdiag.diagnosis.evidence.sign import Sign, once
 from tcpdiag.model.budget import Holder
@@ -22,6 +23,8 @@ DECIDED, SURE = 1.0, 3.5
 _PARSIMONY = 2.5
 # For missing the observed rate, by each factor of two.
 _MISFIT, _MOST_MISFIT = 6.0, 12.0
+# However plain a fault is, it need not be behind the time that something else was seen to hold.
+_MOST_INDIRECTLY = 2.0
 _HOPELESS = -7.0
 # Less than this is the flicker of any transfer.
 _LEAST_SHARE, _LEAST_S = 0.02, 1.0
@@ -147,8 +150,20 @@ def _contest(
             score = support(case, cause) + cause.holders.get(holder, DISGUISED)
             if score > _HOPELESS:
                 score += _PARSIMONY * (cause in favoured) - _misfit(rate_bps, *cause.rate_bps(case))
-            scores.append((cause, score))
+            scores.append(
+                (
+                    cause,
+                    min(score, _MOST_INDIRECTLY) if _is_indirect(case, cause, holder) else score,
+                )
+            )
     return Contest(holder, steps, float(seconds.sum()), _ranked(scores), case)
+
+
+def _is_indirect(case: Case, cause: Cause, holder: Holder) -> bool:
+    if holder is Holder.CONGESTION_CONTROL and cause.holders[holder] == DISGUISED:
+        # BBR follows any limit, and a snapshot can mislead. Loss cuts other windows for real.
+        return case.sees_every_ack and not case.uses_bbr and loss_goes_on.shows(case)
+    return cause.holders.get(holder) == BEHIND and cause.severity == "fault"
 
 
 def _ranked(scores: list[tuple[Cause, float]]) -> list[tuple[Cause, float]]:

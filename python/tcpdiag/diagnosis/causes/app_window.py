@@ -78,7 +78,12 @@ def _verdict(case: Case) -> Verdict:
             )
             if case.sees_sender
             else said(
-                "{} arrives in each {} round trip, which is what ssh's own window allows.",
+                "{} arrives in each {} round trip, "
+                + (
+                    "which is what ssh's own window allows."
+                    if case.is_ssh
+                    else "and this end answers in every one."
+                ),
                 size,
                 trip,
             ),

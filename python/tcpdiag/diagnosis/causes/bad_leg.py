@@ -56,13 +56,14 @@ def _verdict(case: Case) -> Verdict:
         else slow.loss_share
     )
     member, is_full = _local_member(case, split), bottleneck.is_full(case)
+    lost = format_share(leg_loss) if leg_loss > 0 else "some"
     streams = [case.all_streams[at] for at in split.slow]
     # In a download it is the receiver's ports that tell the streams apart.
     is_download = streams[0].flow.facts.is_server is (streams[0].sender is not None)
     return Verdict(
         where="sender" if member else "path",
         summary=sentences(
-            f"{len(split.slow)} of {count} streams keep losing {format_share(leg_loss)} of packets and run {significant(float(f'{split.slowdown:.2g}'))} times slower than the rest.",
+            f"{len(split.slow)} of {count} streams keep losing {lost} of packets and run {significant(float(f'{split.slowdown:.2g}'))} times slower than the rest.",
             f"They all leave by {member}, and no fast stream does." * bool(member),
             "The others fill the path, but a job waits for its slowest stream." * is_full,
         ),

@@ -134,6 +134,8 @@ CAUSE = Cause(
         losses.loses_with_room: SELDOM,
         windows.cwnd_rests: SELDOM,
         buckets.fits_a_bucket: NEVER,
+        bottleneck.queue_stands: SOMETIMES,
+        losses.is_flat_through_loss: USUALLY,
     },
     _verdict,
     test=lambda case: f"ethtool {device_name(case)}",

@@ -36,15 +36,20 @@ ABOUT = Explanation(
 
 
 def _verdict(case: Case) -> Verdict:
-    stall = max(stalls.stuck_from_the_start(case.whole), key=lambda each: each.timeouts)
-    mss = case.mss_bytes
+    stall = max(
+        stalls.stuck_from_the_start(case.whole), key=lambda each: each.timeouts, default=None
+    )
+    mss, seconds = case.mss_bytes, stall.seconds if stall else case.whole.seconds
     setting = "net.ipv4.tcp_mtu_probing"
     probing = commands.raise_sysctl(setting, 1, sysctl_of(case.sender, setting))
+    timeouts = f" and {counted(stall.timeouts, 'timeout')}" if stall else ""
     return Verdict(
         where="path",
-        summary=f"The handshake passed, but no {mss:.0f}-byte segment has, in {format_seconds(stall.seconds)} and {counted(stall.timeouts, 'timeout')}. Only {format_bytes(case.transfer.bytes)} arrived.",
+        summary=f"The handshake passed, but no {mss:.0f}-byte segment has, in {format_seconds(seconds)}{timeouts}. Only {format_bytes(case.transfer.bytes)} arrived.",
         evidence=facts(
-            ("mss_bytes", mss, "B"), ("timeouts", stall.timeouts), ("stalled_s", stall.seconds, "s")
+            ("mss_bytes", mss, "B"),
+            ("timeouts", stall.timeouts if stall else None),
+            ("stalled_s", seconds, "s"),
         ),
         fix=[
             "Find the link with the smaller MTU, or the filter that blocks ICMP.",

@@ -119,6 +119,8 @@ CAUSE = Cause(
         ports.queues_at_home: SELDOM,
         windows.reader_lags: SELDOM,
         buckets.fits_a_bucket: SELDOM,
+        losses.is_flat_through_loss: USUALLY,
+        windows.cwnd_rests: SELDOM,
     },
     _verdict,
     test=lambda case: case.active_test(None),

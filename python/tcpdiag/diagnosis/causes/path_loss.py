@@ -22,6 +22,7 @@ from tcpdiag.diagnosis.evidence import (
     losses,
     offload,
     stalls,
+    windows,
 )
 from tcpdiag.diagnosis.evidence.case import Case
 from tcpdiag.diagnosis.evidence.numbers import or_else, or_none
@@ -53,16 +54,15 @@ _MODEL_SLACK = 4
 
 
 def _verdict(case: Case) -> Verdict:
+    unheeded = losses.ignores_loss(case)
     few_streams = case.at_once < _LEG_TEST_STREAMS // 2
     # BBR overflows its queue as well, which is no fault of the path.
-    share = (
-        or_else(losses.idle_loss_share(case), case.loss_share) if case.uses_bbr else case.loss_share
-    )
+    share = or_else(losses.idle_loss_share(case), case.loss_share) if unheeded else case.loss_share
     allows = (format_seconds, case.rtt_s), (format_rate, case.loss_bound_bps)
-    if case.uses_bbr:
+    if unheeded:
         allows = (format_seconds, case.floor_s), (format_rate, losses.cubic_bound_bps(case))
     fix = ["Check the error and FEC counters, optics and fibres of each link, nearest first."]
-    if not case.uses_bbr:
+    if not unheeded:
         bbr = commands.choose_sysctl("net.ipv4.tcp_congestion_control", "bbr")
         fix.append(f"Until then, use more streams, or on {case.sender_name}: `{bbr}`")
     return Verdict(
@@ -71,10 +71,10 @@ def _verdict(case: Case) -> Verdict:
             said("{} of packets are lost.", (format_share, share)),
             "No full queue explains it."
             * (losses.loses_with_room.shows(case) or losses.loss_ignores_load.shows(case)),
-            said(f"Over {{}}, that much loss allows {'cubic ' * case.uses_bbr}about {{}}.", *allows)
+            said(f"Over {{}}, that much loss allows {'cubic ' * unheeded}about {{}}.", *allows)
             * (case.loss_events >= losses.LEAST_LOSS_EVENTS),
-            "BBR keeps most of its rate through it, but others on this path do not."
-            * (case.uses_bbr and bottleneck.rate_is_level.shows(case)),
+            "This sender keeps most of its rate through it, but others on this path do not."
+            * (unheeded and bottleneck.rate_is_level.shows(case)),
             "Each loss is the size of an offloaded burst, as a software router drops."
             * offload.loses_whole_bursts(case),
             "One bad leg of a bond would look the same to so few streams." * few_streams,
@@ -111,6 +111,7 @@ CAUSE = Cause(
         stalls.path_goes_silent: NEVER,
         buckets.fits_a_bucket: NEVER,
         losses.outruns_its_loss: NEVER,
+        windows.reader_lags: SELDOM,
     },
     _verdict,
     test=lambda case: case.active_test("ports", f"-P {_LEG_TEST_STREAMS}"),

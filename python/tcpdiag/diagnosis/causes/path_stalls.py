@@ -9,7 +9,7 @@ from tcpdiag.diagnosis.cause import (
     DISGUISED,
     SELDOM,
     SHARED,
-    USUALLY,
+    SOMETIMES,
     Cause,
     Verdict,
     facts,
@@ -97,7 +97,7 @@ CAUSE = Cause(
     {Holder.STALL: SHARED} | dict.fromkeys((*CONGESTION, *BEHIND_THE_NETWORK), DISGUISED),
     {
         stalls.path_goes_silent: ALWAYS,
-        stalls.arrivals_pause: USUALLY,
+        stalls.arrivals_pause: SOMETIMES,
         losses.lacks_sack: SELDOM,
         buckets.fits_a_bucket: SELDOM,
         windows.reader_lags: SELDOM,

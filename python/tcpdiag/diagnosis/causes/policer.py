@@ -125,6 +125,7 @@ CAUSE = Cause(
         groups.slow_ones_lose: PERHAPS,
         losses.repairs_slowly: PERHAPS,
         stalls.path_goes_silent: PERHAPS,
+        losses.is_flat_through_loss: USUALLY,
     },
     _verdict,
     test=lambda case: case.active_test("ramp"),

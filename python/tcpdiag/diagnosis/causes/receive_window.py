@@ -44,8 +44,7 @@ def _verdict(case: Case) -> Verdict:
     after = next_limit(case)
     is_seen = windows.top_bytes(case) > 0
     window_bytes = or_else(windows.top_bytes(case), case.flight_bytes)
-    # Without the kernel's lowest RTT, a queue that always stands passes for distance.
-    floor_unseen = case.sees_sender and not case.flow.samples.has("min_rtt_us")
+    floor_unseen = case.sees_sender and not case.knows_its_floor
     return Verdict(
         where="receiver",
         summary=sentences(
@@ -86,7 +85,7 @@ CAUSE = Cause(
         bottleneck.queue_stands: SELDOM,
         bottleneck.has_headroom: USUALLY,
         bottleneck.runs_at_link_pace: NEVER,
-        bottleneck.at_line_rate: SELDOM,
+        bottleneck.at_line_rate: NEVER,
         ports.at_a_cap: NEVER,
         processes.receiver_is_busy: NEVER,
         processes.sender_is_busy: SELDOM,

@@ -64,6 +64,7 @@ def _verdict(case: Case) -> Verdict:
         next_test=f"tracepath -n {case.quoted_peer}",
         span=(step.at_s, whole.to_s),
         severity=None if is_longer else "limit",
+        is_in_doubt=step.fit < 1 or not case.sees_sender,
     )
 
 

@@ -14,7 +14,7 @@ from tcpdiag.diagnosis.cause import (
     said,
     sentences,
 )
-from tcpdiag.diagnosis.evidence import bottleneck, buckets, capacity, drops, losses, stalls
+from tcpdiag.diagnosis.evidence import bottleneck, buckets, capacity, drops, losses, stalls, windows
 from tcpdiag.diagnosis.evidence.case import Case
 from tcpdiag.diagnosis.evidence.numbers import or_else, ratio
 from tcpdiag.model.report import Explanation
@@ -39,6 +39,8 @@ ABOUT = Explanation(
 
 # Paced a little below the link, packets never wait in its buffer.
 _PACING_SHARE = 0.9
+# With fewer overflows, a small token bucket would not have shown itself.
+_SURE_MOMENTS = 8
 
 
 def _verdict(case: Case) -> Verdict:
@@ -72,7 +74,8 @@ def _verdict(case: Case) -> Verdict:
             "A buffer that overflows with hardly a rise in the RTT holds very little.",
         ),
         next_test=case.active_test("ramp"),
-        is_in_doubt=not (case.sees_sender and case.saw_the_start),
+        is_in_doubt=not (case.sees_sender and case.saw_the_start)
+        or losses.loss_moments(case) < _SURE_MOMENTS,
     )
 
 
@@ -94,8 +97,10 @@ CAUSE = Cause(
         losses.repairs_slowly: NEVER,
         stalls.path_goes_silent: NEVER,
         buckets.fits_a_bucket: NEVER,
+        losses.losses_follow_bursts: ALWAYS,
+        windows.reader_lags: NEVER,
     },
     _verdict,
     test=lambda case: case.active_test("ramp"),
-    prior=-4.5,
+    prior=-5.3,
 )

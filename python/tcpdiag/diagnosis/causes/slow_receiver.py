@@ -94,12 +94,12 @@ def _verdict(case: Case) -> Verdict:
 CAUSE = Cause(
     ABOUT,
     "limit",
-    dict.fromkeys((Holder.PEER_WINDOW, Holder.APPLICATION), SHARED)
-    | dict.fromkeys((*CONGESTION, Holder.SEND_BUFFER, Holder.STALL), DISGUISED),
+    {Holder.PEER_WINDOW: SHARED}
+    | dict.fromkeys((*CONGESTION, Holder.APPLICATION, Holder.SEND_BUFFER, Holder.STALL), DISGUISED),
     {
         windows.reader_lags: USUALLY,
         processes.receiver_is_busy: SOMETIMES,
-        feeding.lives_on_credit: SOMETIMES,
+        feeding.lives_on_credit: USUALLY,
         windows.window_binds: SELDOM,
         ports.at_a_cap: NEVER,
         bottleneck.at_line_rate: NEVER,

@@ -113,6 +113,7 @@ CAUSE = Cause(
         processes.receiver_is_busy: SELDOM,
         climbing.still_climbs: NEVER,
         feeding.answers_late: SOMETIMES,
+        feeding.is_a_mere_greeting: NEVER,
     },
     _verdict,
     test=lambda case: f"tcpdiag run -- {case.test_command}",

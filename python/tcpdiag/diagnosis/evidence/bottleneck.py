@@ -163,7 +163,9 @@ def _delay_stands(case: Case) -> float:
     # A window of a segment or two is acknowledged only when the peer's timer fires.
     if case.typical(case.rows.window_high_bytes) < 3 * case.mss_bytes:
         return NAN
-    return grade(link.standing_s / link.noise_s, 0.6, 1.3)
+    # Under a fixed window no queue is seen to build, so it must stand well clear of jitter.
+    is_held = case.share(Holder.APPLICATION, Holder.PEER_WINDOW, Holder.SEND_BUFFER) >= 0.5
+    return grade(link.standing_s / link.noise_s / (2.5 if is_held else 1), 0.6, 1.3)
 
 
 @sign(UNIQUE, "the ACKs queue on their way back", is_symptom=True)
@@ -193,7 +195,8 @@ def queue_stands(case: Case) -> float:
         is_slack or case.share(Holder.APPLICATION, Holder.SEND_BUFFER) >= 0.5
     ):
         # A smoothed RTT also holds the wait of each burst behind itself, on a link that then idles.
-        return all_of(stands, grade(ratio(link.standing_s, case.floor_s), 0.3, 1))
+        is_even = not case.flight_bytes < 0.6 * case.typical(case.rows.at("flight_bytes"), 0.9)
+        return all_of(stands, is_even, grade(ratio(link.standing_s, case.floor_s), 0.3, 1))
     return stands
 
 
@@ -231,16 +234,25 @@ def plateau_speed_bps(case: Case) -> float | None:
     return ethernet.speed_behind(bottleneck(case).plateau_bps, case.mss_bytes, case.is_ipv6)
 
 
+def on_a_plateau(case: Case) -> float:
+    """A core's or a window's pace may happen to be an Ethernet's, but it wavers. People set their
+    tools' limits to the same round figures, but then the sender waits for no network.
+    """
+    link = bottleneck(case)
+    is_exact = any_of(grade(link.ceiling_share, 0.5, 0.75), grade(link.utilisation, 0.96, 0.98))
+    by_hosts = case.share(Holder.APPLICATION, Holder.PEER_WINDOW, Holder.SEND_BUFFER)
+    presses = any_of(grade(by_hosts, 0.8, 0.5), _delay_stands(case))
+    return all_of(is_exact, presses, bool(plateau_speed_bps(case)))
+
+
 @sign(RARE, "it runs at the rate of an Ethernet link")
 def at_line_rate(case: Case) -> float:
     """TCP keeps the queue at its own NIC too short to show in the RTT of a long path."""
-    link, port = bottleneck(case), link_of(case.flow)
+    port = link_of(case.flow)
     own_bps = known(port.speed_bps) if port and not port.virtual else NAN
     room_bps = ethernet.goodput_bps(own_bps, case.mss_bytes, case.is_ipv6)
-    fills_own_port = grade(or_else(link.plateau_bps, case.rate_bps) / room_bps, 0.88, 0.94)
-    # A core's or a window's pace may happen to be an Ethernet's, but it wavers.
-    is_exact = any_of(grade(link.ceiling_share, 0.5, 0.75), grade(link.utilisation, 0.96, 0.98))
-    return any_of(fills_own_port, all_of(is_exact, bool(plateau_speed_bps(case))))
+    used = or_else(bottleneck(case).plateau_bps, case.rate_bps) / room_bps
+    return any_of(grade(used, 0.88, 0.94), on_a_plateau(case))
 
 
 def unless_full(case: Case, seen: float) -> float:

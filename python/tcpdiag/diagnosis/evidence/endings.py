@@ -138,6 +138,10 @@ def _reset(case: Case, stream: Stream) -> Cut | None:
     if abs(hops) > 0:
         what = "Then came a reset with another TTL than the peer's, so a middlebox sent it."
         return Cut(stream, _PROVEN, at_s, at_s, idle_s, what)
+    # A program that exits resets all of its connections at once.
+    ended = [each.flow for each in case.all_streams if each.flow.facts.ending == "reset"]
+    if sum(abs(flow.samples.last_s - at_s) < _SAME_EVENT_S for flow in ended) > 1:
+        return None
     what = "Then came a reset: from a middlebox, unless the program at the other end gave up."
     return Cut(stream, _LIKELY, at_s, at_s, idle_s, what)
 

@@ -163,8 +163,11 @@ def is_ssh_window(window_bytes: float) -> bool:
 @sign(UNIQUE, "what is outstanding stops at one size, below every limit of TCP's")
 def tool_window_binds(case: Case) -> float:
     rows, window_bytes = case.rows, tool_window_bytes(case)
-    if not case.sees_sender:  # the sender's socket can't be seen, but this tool's window is known
-        return 0.8 if case.is_ssh and is_ssh_window(window_bytes) else NAN
+    if not case.sees_sender:  # it sees only its own grants, and how evenly data follows them
+        if case.is_ssh:
+            return 0.8 if is_ssh_window(window_bytes) else NAN
+        is_even = grade(case.timeline.spread(case.timeline.smooth_rate_bps), 0.35, 0.2)
+        return 0.7 * all_of(grade(replies_per_rtt(case), 0.4, 0.8), is_even) or NAN
     if awaits_commands(case) >= 0.5:
         return 0.85
     peaks = rows.written_high_bytes if case.sees_socket else rows.flight_high_bytes
@@ -214,3 +217,8 @@ def waits_on_nagle(case: Case) -> float:
     ):
         return NAN
     return grade(case.share(Holder.NAGLE), 0.1, 0.3)
+
+
+@sign(TELLING, "too little was sent to show a pace")
+def is_a_mere_greeting(case: Case) -> float:
+    return case.rows.has_clock and case.transfer.bytes < case.mss_bytes

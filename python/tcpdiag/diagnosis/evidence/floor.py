@@ -131,6 +131,9 @@ def _up(case: Case, times_s: Floats, lows_s: Floats) -> Step | None:
     )
     if round_trips < SLOW_START_RTTS or not shows_its_rtt(later):
         return None
+    # A queue that fills fast, or streams that probe for bandwidth, make several such leaps.
+    leaps_s = np.diff(lows_s[max(index - 4 * _RECENT_STEPS, 0) : index + 1])
+    stands_out = grade(jump_s / leaps_s.max(initial=_LEAST_STEP_S / 10), 1, 2)
     link = bottleneck(later)
     # Behind a queue of its own the rate is the link's. A queue that is pinned at its limit is as
     # steady as a floor, but overflows. A scavenger's can be as level.
@@ -140,6 +143,7 @@ def _up(case: Case, times_s: Floats, lows_s: Floats) -> Step | None:
     bare = all_of(
         _is_bare(later),
         is_unfilled,
+        stands_out,
         grade(later.loss_share, 0.03, 0.01) if later.loss_share >= 0 else 1,
     )
     if is_slower:
@@ -154,9 +158,6 @@ def _up(case: Case, times_s: Floats, lows_s: Floats) -> Step | None:
     overflowed = before.at_loss_s >= 0.9 * before.peak_s > 0
     outgrown_s = (lows_s[index:].max() - earlier.floor_s - before.at_loss_s) if overflowed else 0
     is_new |= outgrown_s > jump_s
-    # Several streams that probe for bandwidth move the RTT by leaps too.
-    leaps_s = np.diff(lows_s[max(index - 4 * _RECENT_STEPS, 0) : index + 1])
-    stands_out = grade(jump_s / leaps_s.max(initial=_LEAST_STEP_S / 10), 1, 2)
     traced = all_of(_left_a_gap(case, moment_s, jump_s), is_new, stands_out, case.sees_packets)
     after_s = float(min(new_s[index], old_s[index] + max(jump_s, outgrown_s)))
     return Step(moment_s, float(old_s[index]), after_s, any_of(all_of(bare, is_tight), traced))

@@ -12,6 +12,7 @@ from tcpdiag.diagnosis.evidence.losses import (
     loses_with_room,
     loss_goes_on,
     losses_clump,
+    queue_at_loss_s,
     unqueued,
 )
 from tcpdiag.diagnosis.evidence.numbers import NAN, divided, mean, or_else, ratio, weighted_quantile
@@ -86,7 +87,11 @@ def _event_counts(case: Case) -> list[Floats]:
     counts = [lossy if np.isnan(each).all() else each for each in counts]
     # A full queue explains most losses of all streams, and so hides the few that matter. It is in
     # slow start that it has the most room.
-    with_room = rows.by_stream(lossy * unqueued(case) * (rows.to_s <= case.to_s))
+    delays_s = queue_at_loss_s(case)
+    is_early = (
+        unqueued(case) | (delays_s < 0.85 * case.typical(delays_s, 0.75)) & case.sees_every_ack
+    )
+    with_room = rows.by_stream(lossy * is_early * (rows.to_s <= case.to_s))
     return [*map(case.by_stream, counts), with_room]
 
 

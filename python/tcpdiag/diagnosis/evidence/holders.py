@@ -22,7 +22,7 @@ _EACH = np.eye(len(Holder))
 _OF_LIMIT = _EACH[[_HOLDERS[limit] for limit in Limit]]
 # With delayed ACKs and bursts, a window turns over a little less than once per RTT.
 TURNED_OVER = 0.75
-# A snapshot says what held the sender for no longer than this before it.
+# One snapshot says nothing of a long life before it, though many are a fair sample of theirs.
 _SNAPSHOT_S = 5.0
 # A peer may delay an ACK for this long, and a sample may come as late again.
 ACK_DELAY_S = 0.05
@@ -64,7 +64,9 @@ def _as_counted(rows: Rows) -> Floats:
     whole_us = np.maximum(spent_us.sum(axis=1), rows.rise("time_s") * 1e6 * ~is_whole)
     shares: Floats = np.nan_to_num(divided(spent_us, whole_us[:, None])) @ _OF_LIMIT
     limits = rows.at("limit")
-    is_seen = np.isin(limits, list(Limit)) & (is_whole | (rows.seconds <= _SNAPSHOT_S))
+    is_seen = np.isin(limits, list(Limit)) & (
+        is_whole | ~rows.is_first | (rows.seconds <= _SNAPSHOT_S)
+    )
     rest = 1 - shares[is_seen].sum(axis=1, keepdims=True)
     shares[is_seen] += rest * _OF_LIMIT[limits[is_seen].astype(int)]
     return shares

@@ -6,12 +6,13 @@ from tcpdiag.diagnosis.evidence import loss_model
 from tcpdiag.diagnosis.evidence.bottleneck import (
     SHORT_QUEUE_S,
     bottleneck,
+    halted,
     queue_stands,
     rate_is_clipped,
     shows_its_rtt,
     unless_full,
 )
-from tcpdiag.diagnosis.evidence.case import Case
+from tcpdiag.diagnosis.evidence.case import NETWORK, Case
 from tcpdiag.diagnosis.evidence.numbers import (
     NAN,
     Flags,
@@ -20,8 +21,10 @@ from tcpdiag.diagnosis.evidence.numbers import (
     or_else,
     quantile,
     ratio,
+    running_median,
     runs_of,
     total,
+    weighted_mean,
 )
 from tcpdiag.diagnosis.evidence.offload import clump_by_chance, loses_whole_bursts
 from tcpdiag.diagnosis.evidence.sign import (
@@ -68,11 +71,13 @@ def loss_moments(case: Case) -> float:
 
 @sign(COMMON, "packets are lost again and again")
 def loss_goes_on(case: Case) -> float:
-    own = grade(loss_moments(case), 1.7, 3.2)
-    # A slow part of a transfer sends too little to lose often, though it loses as large a share.
-    if case.parent and case.chosen is None and case.loss_share > case.parent.loss_share / 2:
-        return any_of(own, all_of(loss_goes_on(case.parent), loses_with_room(case.parent)))
-    return own
+    own, whole = grade(loss_moments(case), 1.7, 3.2), case.whole
+    if own == 1 or case is whole or case.chosen is not None:
+        return own
+    # A slow part of a transfer sends too little to lose often, though it runs the same risk.
+    expected = whole.loss_events * ratio(case.stream_sent.sum(), whole.stream_sent.sum())
+    is_alike = case.loss_events >= expected / 2 - 1
+    return any_of(own, all_of(is_alike, loss_goes_on(whole), loses_with_room(whole)))
 
 
 @sign(COMMON, "packets are lost")
@@ -122,19 +127,16 @@ def loses_with_room(case: Case) -> float:
     return unless_full(case, grade(ratio(total(timed * unqueued(case)), total(timed)), 0.2, 0.6))
 
 
-def _rows_below(case: Case, delay_s: float) -> Flags:
-    """Those whose losses can't be from a queue that long, from the start on."""
+def _rows_between(case: Case, is_loaded: Flags, for_s: float) -> Flags:
+    """Those that come at least so long after any such step, from the start on."""
     rows, course = case.rows, case.course
-    # A sender hears of an overflow a round trip later, and takes a few more to repair it.
-    loaded_s = np.where(course.rtt_s - case.floor_s > delay_s, course.edges_s[:-1], -np.inf)
-    since_s = course.times_s - np.maximum.accumulate(loaded_s)
-    is_calm = since_s > _REPAIR_RTTS * (case.floor_s + bottleneck(case).top_s) + course.seconds
+    loaded_s = np.maximum.accumulate(np.where(is_loaded, course.edges_s[1:], -np.inf))
     last_steps = np.minimum(course.edges_s[1:].searchsorted(rows.to_s), len(course) - 1)
     is_chosen = (
         np.isin(rows.stream, case.streams) & (rows.to_s > case.from_s) & (rows.from_s < case.to_s)
     )
-    below: Flags = is_chosen & is_calm[last_steps]
-    return below
+    between: Flags = is_chosen & (rows.from_s - loaded_s[last_steps] > for_s)
+    return between
 
 
 def _loss_in(case: Case, chosen: Flags) -> tuple[float, float]:
@@ -145,9 +147,15 @@ def _loss_in(case: Case, chosen: Flags) -> tuple[float, float]:
     return lost, ratio(lost, lost + total(rows.delivered_segments[chosen]))
 
 
+@once
 def _unloaded(case: Case) -> Flags:
-    """An AQM drops from a few milliseconds of queue on."""
-    return _rows_below(case, min(roomy_s(case), bottleneck(case).noise_s))
+    """A sender hears of an overflow a round trip later, and takes a few more to repair it."""
+    course, link = case.course, bottleneck(case)
+    is_loaded = course.rtt_s - case.floor_s > min(roomy_s(case), link.noise_s)
+    is_loaded |= (
+        running_median(course.rtt_low_s, 1) - case.floor_s > 1.5 * SHORT_QUEUE_S
+    )  # as an AQM
+    return _rows_between(case, is_loaded, _REPAIR_RTTS * (case.floor_s + link.top_s))
 
 
 @once
@@ -160,7 +168,9 @@ def idle_loss_share(case: Case) -> float:
 @sign(UNIQUE, "packets are lost as surely while the queue is empty", is_symptom=True)
 def loss_ignores_load(case: Case) -> float:
     """BBR keeps its rate, and a queue that overflows, through random loss."""
-    if not (case.uses_bbr and case.loss_events >= 4 * LEAST_LOSS_EVENTS):
+    if not (
+        case.knows_its_floor and ignores_loss(case) and case.loss_events >= 4 * LEAST_LOSS_EVENTS
+    ):
         return NAN
     unloaded = _unloaded(case)
     lost, share = _loss_in(case, unloaded)
@@ -168,7 +178,8 @@ def loss_ignores_load(case: Case) -> float:
         np.array(share)
     )
     when_empty = all_of(grade(lost, 2, 8), unless(grade(float(clump), 1.4, 2)))
-    lost, share = _loss_in(case, _rows_below(case, _ROOMY * bottleneck(case).top_s))
+    is_half_full = case.course.rtt_s - case.floor_s > _ROOMY * bottleneck(case).top_s
+    lost, share = _loss_in(case, _rows_between(case, is_half_full, case.whole.seconds))
     with_room = all_of(
         grade(lost, 5, 15),
         grade(ratio(share, case.loss_share), 0.3, 0.6),
@@ -188,18 +199,20 @@ def cubic_bound_bps(case: Case) -> float:
 
 @sign(TELLING, "it keeps its link busy through its losses")
 def outruns_its_loss(case: Case) -> float:
-    """Which BBR does through any, so there it says nothing."""
-    return (
-        NAN
-        if case.uses_bbr
-        else (or_else(queue_stands(case), 0) + or_else(rate_is_clipped(case), 0)) / 2
-    )
+    """Which BBR does through any. Many streams, or a host's limit, also make the rate even."""
+    is_flat = or_else(rate_is_clipped(case), 0) * case.share(*NETWORK, Holder.UNOBSERVED)
+    return NAN if ignores_loss(case) else (2 * or_else(queue_stands(case), 0) + is_flat**2) / 3
+
+
+@sign(COMMON, "losses come in clumps, or at one load")
+def losses_follow_bursts(case: Case) -> float:
+    return any_of(losses_clump(case), loses_at_one_load(case))
 
 
 @sign(COMMON, "that much loss holds congestion control to this rate")
 def loss_explains_rate(case: Case) -> float:
     """The models are good to a factor of two or so, and timeouts take more away."""
-    if case.uses_bbr:  # it ignores loss until that eats the quarter extra that it probes with
+    if ignores_loss(case):  # until that eats the quarter extra that it probes with
         return any_of(grade(case.loss_share, 0.02, 0.06), loss_ignores_load(case))
     if case.share(Holder.STALL) >= 0.2 or case.loss_share >= 0.05:
         return 1
@@ -257,13 +270,12 @@ def loses_at_one_load(case: Case) -> float:
 def resends_needlessly(case: Case) -> float:
     """Without them, TCP has learnt to wait and late packets cost nothing."""
     needless = case.count("needless_segments")
-    # To a receiver, the copies that follow a timeout look the same, so only late packets count.
-    overtaken = max(needless * case.sees_sender, or_else(case.count("reorder_events"), 0))
+    overtaken = max(needless, or_else(case.count("reorder_events"), 0))
     # To a receiver a late packet is a gap as well as a duplicate.
     real = case.lost_segments if case.sees_sender else case.lost_segments / 2
     # After a timeout, a sender resends much that had arrived.
     in_long_runs = grade(ratio(needless, case.count("loss_runs")), 3, 6)
-    after_timeouts = any_of(grade(case.share(Holder.STALL), 0.03, 0.15), in_long_runs)
+    after_timeouts = any_of(grade(_timing_out(case), 0.03, 0.15), in_long_runs)
     # Within a host they cost nothing, since each is undone within microseconds.
     crosses_a_path = grade(case.floor_s, 20e-6, 100e-6)
     return all_of(
@@ -291,8 +303,8 @@ def repairs_slowly(case: Case) -> float:
             loss_goes_on(case), grade(case.share(Holder.RECOVERY, Holder.STALL), 0.05, 0.2)
         )
     if not case.sees_sender:  # after each timeout, it gets again much that it had
-        copies = case.count("needless_segments") - or_else(case.count("reorder_events"), 0)
-        return 0.8 * all_of(loss_goes_on(case), grade(ratio(copies, case.count("loss_runs")), 1, 3))
+        copies = grade(ratio(case.count("needless_segments"), case.count("loss_runs")), 0.2, 0.6)
+        return 0.8 * all_of(loss_goes_on(case), copies, grade(_timing_out(case), 0.1, 0.25))
     # A timeout that backs off is still the same one.
     first_timeouts = case.total(
         1.0 * ((case.rows.rise("timeouts") > 0) & ~(case.rows.before("backoffs") > 0))
@@ -304,3 +316,28 @@ def repairs_slowly(case: Case) -> float:
     return all_of(
         often, had_arrived if case.sees_every_ack else grade(timeouts_per_loss(case), 0.6, 0.9)
     )
+
+
+def _timing_out(case: Case) -> float:
+    """The share of the time. A receiver sees it as silence."""
+    timeline = case.timeline
+    return (
+        case.share(Holder.STALL)
+        if case.sees_sender
+        else weighted_mean(halted(timeline), timeline.seconds)
+    )
+
+
+@sign(TELLING, "the rate stays flat through clumps of losses")
+def is_flat_through_loss(case: Case) -> float:
+    """Only a link or a bucket keeps such time, and a sender that loses in clumps is pushing at it."""
+    is_flat = grade(bottleneck(case).utilisation, 0.97, 0.99)
+    return all_of(is_flat, loss_goes_on(case), losses_clump(case)) or NAN
+
+
+@once
+def ignores_loss(case: Case) -> bool:
+    """As BBR does. Where the source does not name it, a rate far above the loss model's does."""
+    if case.congestion_control:
+        return case.uses_bbr
+    return case.loss_events >= 4 * LEAST_LOSS_EVENTS and case.rate_bps > 4 * case.loss_bound_bps

@@ -39,6 +39,11 @@ class Parties:
         return self.sees_sender and self.flow.samples.has("unsent_bytes")
 
     @cached_property
+    def knows_its_floor(self) -> bool:
+        """Without the lowest RTT of a single packet, a queue that always stands passes for distance."""
+        return self.sees_packets or self.flow.samples.has("min_rtt_us")
+
+    @cached_property
     def implies_its_rtt(self) -> bool:
         """A tool's text has none, but its congestion window and rate give one roughly."""
         return bool(self.flow.job) and not self.flow.samples.has("srtt_us")

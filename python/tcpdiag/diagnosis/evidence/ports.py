@@ -3,7 +3,11 @@
 from dataclasses import dataclass
 
 from tcpdiag.diagnosis.evidence import ethernet
-from tcpdiag.diagnosis.evidence.bottleneck import bottleneck, plateau_speed_bps, rate_is_clipped
+from tcpdiag.diagnosis.evidence.bottleneck import (
+    bottleneck,
+    on_a_plateau,
+    plateau_speed_bps,
+)
 from tcpdiag.diagnosis.evidence.case import Case
 from tcpdiag.diagnosis.evidence.feeding import is_paced
 from tcpdiag.diagnosis.evidence.numbers import NAN, known, or_else, ratio
@@ -77,7 +81,7 @@ def fills_a_slow_link(case: Case) -> float:
         if case.expect_bps
         else speed_bps <= ethernet.OBSOLETE_BPS
     )
-    return any_of(port.binds if port else NAN, all_of(rate_is_clipped(case), is_slow))
+    return any_of(port.binds if port else NAN, all_of(on_a_plateau(case), is_slow))
 
 
 @dataclass(frozen=True)

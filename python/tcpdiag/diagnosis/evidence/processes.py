@@ -7,6 +7,8 @@ from tcpdiag.diagnosis.evidence.bottleneck import unless_full
 from tcpdiag.diagnosis.evidence.case import Case
 from tcpdiag.diagnosis.evidence.numbers import NAN, known, or_else, ratio
 from tcpdiag.diagnosis.evidence.sign import UNIQUE, grade, once, sign
+from tcpdiag.diagnosis.evidence.windows import reader_lags, unread_share
+from tcpdiag.model.budget import Holder
 from tcpdiag.model.trace import Flow
 
 # A thread that runs or waits for a core this much of the time has none to spare.
@@ -15,6 +17,8 @@ _SATURATED = 0.85
 TELLING_WAIT = 0.3
 # Some kernels count softirq time apart from the thread that it interrupts. Then the two add up.
 _CORE_FILLED = (0.9, 1.1)
+# Any process lets its socket wait for this share of the time.
+_KEEPS_UP = 0.05
 
 State = Literal["cpu", "cgroup", "disk", "sleeping"]
 
@@ -66,17 +70,20 @@ def _process(case: Case, flow: Flow | None, stated_cpu_share: float | None) -> P
     )
 
 
-def _has_no_time_to_spare(process: Process) -> float:
-    if process.state:
-        return process.state != "sleeping"
-    return grade(process.running, _SATURATED - 0.1, _SATURATED + 0.1)
+def _has_no_time_to_spare(case: Case, process: Process, keeps_up: bool) -> float:
+    """A busy process that is seen to keep up with its socket holds nothing back."""
+    by_its_share = grade(process.running, _SATURATED - 0.1, _SATURATED + 0.1)
+    is_busy = process.state != "sleeping" if process.state else by_its_share
+    return NAN if is_busy > 0 and keeps_up else unless_full(case, is_busy)
 
 
 @sign(UNIQUE, "the sending process waits for its core, its quota or its disk")
 def sender_is_busy(case: Case) -> float:
-    return unless_full(case, _has_no_time_to_spare(sending_process(case)))
+    keeps_up = case.sees_socket and case.share(Holder.APPLICATION, Holder.SEND_BUFFER) < _KEEPS_UP
+    return _has_no_time_to_spare(case, sending_process(case), keeps_up)
 
 
 @sign(UNIQUE, "the receiving process waits for its core, its quota or its disk")
 def receiver_is_busy(case: Case) -> float:
-    return unless_full(case, _has_no_time_to_spare(receiving_process(case)))
+    keeps_up = unread_share(case) < _KEEPS_UP and not reader_lags(case) > 0
+    return _has_no_time_to_spare(case, receiving_process(case), keeps_up and not case.is_ssh)

@@ -16,7 +16,7 @@ from tcpdiag.diagnosis.evidence.numbers import (
     ratio,
     runs_of,
 )
-from tcpdiag.diagnosis.evidence.sign import RARE, UNIQUE, all_of, any_of, grade, once, sign
+from tcpdiag.diagnosis.evidence.sign import UNIQUE, all_of, any_of, grade, once, sign
 from tcpdiag.diagnosis.evidence.viewpoint import sender_view
 from tcpdiag.model.budget import Holder
 from tcpdiag.model.series import Floats
@@ -62,7 +62,7 @@ def path_goes_silent(case: Case) -> float:
         return NAN
     found, span = outages(case), case.with_ramp
     if not found.from_s.size:
-        return 0
+        return NAN if case.flow.job else 0
     # Loss alone costs one stream one timeout, and only a stream whose window is small: any other
     # hears of the loss from the packets that follow it.
     timeout_s = SHORTEST_TIMEOUT_S + or_else(case.rtt_s, 0)
@@ -104,18 +104,24 @@ def silences(case: Case) -> Outages:
     return Outages(from_s[kept], to_s[kept])
 
 
-@sign(RARE, "nothing arrives for a while, and then data with gaps or copies")
+@sign(UNIQUE, "nothing gets through for a while, and then a gap has to be filled")
 def arrivals_pause(case: Case) -> float:
-    """What a receiver sees of an outage. A sender that merely paused would lose nothing."""
-    if case.sees_sender or not case.sees_packets or not silences(case).to_s.size:
+    """What a receiver or a tool's log shows of an outage. A mere pause would lose nothing."""
+    if (case.sees_sender and not case.flow.job) or not silences(case).to_s.size:
         return NAN
-    rows, course = case.rows, case.course
-    trouble = course.summed(rows.rise("loss_runs") + rows.rise("needless_segments"))
-    after_s = SHORTEST_TIMEOUT_S + 2 * or_else(case.rtt_s, 0)
-    return mean(
-        float(trouble[course.steps_between(at_s, at_s + after_s)].any())
-        for at_s in silences(case).to_s
+    rows, course, found = case.rows, case.course, silences(case)
+    trouble = course.summed(
+        rows.rise("retransmitted_segments") + np.fmax(rows.rise("needless_segments"), 0)
     )
+    after_s = SHORTEST_TIMEOUT_S + 2 * or_else(case.rtt_s, 0) + course.quantile(course.seconds, 0.1)
+    spans = (
+        course.steps_between(*span) for span in zip(found.from_s, found.to_s + after_s, strict=True)
+    )
+    # A sender with a window of a few segments is silenced by any loss, and writes in lumps.
+    usual_bytes = course.quantile(course.rate_bps, 0.9) / 8 * or_else(case.floor_s, NAN)
+    was_large = grade(usual_bytes / case.mss_bytes, 8, 16)
+    is_rare = grade(float(found.seconds.sum()) / case.whole.seconds, 0.7, 0.5)
+    return all_of(mean(np.sign(trouble[span].sum()) for span in spans), was_large, is_rare)
 
 
 @dataclass(frozen=True)
@@ -195,6 +201,13 @@ def _only_small_passed(stream: Stream) -> bool:
 @sign(UNIQUE, "the handshake passed, and no full-size segment has", is_symptom=True)
 def nothing_large_passes(case: Case) -> float:
     stalls = stuck_from_the_start(case.whole)
+    if (
+        not stalls
+        and case.flow.job
+        and not case.sees_sender
+        and not case.course.delivered_bytes.any()
+    ):
+        return 0.8 * (case.seconds > _LEAST_STALL_S)  # the tool's own small messages did pass
     if not stalls:
         return 0 if case.sees_sender or case.transfer.bytes > GREETING_MOST_BYTES else NAN
     on_data = case.sees_sender and any(map(_only_small_passed, case.all_streams))

@@ -7,7 +7,7 @@ import numpy as np
 
 from tcpdiag.diagnosis.evidence.case import SLOW_START_RTTS, Case
 from tcpdiag.diagnosis.evidence.feeding import awaits_commands, replies_per_rtt, tool_window_binds
-from tcpdiag.diagnosis.evidence.numbers import NAN, median, ratio
+from tcpdiag.diagnosis.evidence.numbers import NAN, median, or_else, ratio
 from tcpdiag.diagnosis.evidence.sign import UNIQUE, all_of, grade, once, sign, unless
 from tcpdiag.model.budget import Holder
 from tcpdiag.model.transfers.sampling import most_at_once
@@ -66,14 +66,13 @@ def _bursts(case: Case) -> Turns:
 def _requests(case: Case) -> Turns:
     """One at a time over a kept connection, each followed by an idle round trip."""
     per_rtt, rows = replies_per_rtt(case), case.rows
-    if not case.sees_sender:
-        return Turns("requests", NAN, NAN, NAN, NAN)
     in_lockstep = all_of(grade(per_rtt, 0.2, 0.35), grade(per_rtt, 2.2, 1.5))
     is_small = grade(ratio(case.flight_bytes, _FIRST_WINDOW_SEGMENTS * case.mss_bytes), 16, 8)
-    is_idle = grade(case.share(Holder.APPLICATION), 0.4, 0.7)
+    is_idle = grade(case.share(Holder.APPLICATION, Holder.UNOBSERVED), 0.4, 0.7)
     # A tool's window is the same at each turn. Files are not, unless they are tiny.
-    is_tiny = case.typical(rows.flight_high_bytes) <= _FIRST_WINDOW_SEGMENTS * case.mss_bytes
-    no_window = 1 if is_tiny else unless(tool_window_binds(case))
+    turn_bytes = or_else(case.typical(rows.flight_high_bytes), ratio(case.flight_bytes, per_rtt))
+    is_tiny = turn_bytes <= _FIRST_WINDOW_SEGMENTS * case.mss_bytes
+    no_window = 1 if is_tiny else all_of(not case.is_ssh, unless(tool_window_binds(case)))
     fit = all_of(in_lockstep, is_small, is_idle, no_window, unless(awaits_commands(case)))
     count = ratio(min(per_rtt, 1) * case.seconds * case.at_once, case.rtt_s)
     each_s = ratio(case.seconds * case.at_once, count)

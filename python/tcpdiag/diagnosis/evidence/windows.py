@@ -5,6 +5,7 @@ import numpy as np
 from tcpdiag.diagnosis.evidence.bottleneck import unless_full
 from tcpdiag.diagnosis.evidence.capacity import capacity_bps
 from tcpdiag.diagnosis.evidence.case import Case
+from tcpdiag.diagnosis.evidence.feeding import lives_on_credit
 from tcpdiag.diagnosis.evidence.holders import SHORTEST_TIMEOUT_S, TURNED_OVER
 from tcpdiag.diagnosis.evidence.numbers import (
     NAN,
@@ -150,6 +151,8 @@ def reader_lags(case: Case) -> float:
         grade(float(held_s.sum()) / case.at_once / min(case.seconds, 100), 0.01, 0.04),
     )
     seen = any_of(often, while_held) if (low >= 0).any() else NAN
+    if not seen > 0 and lives_on_credit.shows(case):
+        return NAN  # the tool drains TCP's window, and closes its own
     return unless_full(
         case, any_of(seen, grade(unread_share(case), 0.2, 0.5), _holds_its_acks(case) or NAN)
     )
@@ -162,12 +165,18 @@ def acks_held_s(case: Case) -> float:
 def _holds_its_acks(case: Case) -> float:
     """Linux delays an ACK that could not open the window further, until the application reads."""
     # A flow with this much in flight is otherwise acknowledged at once.
-    is_large = case.flight_bytes >= 20 * case.mss_bytes
-    if not (is_large and acks_held_s(case) >= max(0.015, case.rtt_s) and capacity_bps(case) > 0):
+    flight_bytes = case.typical(case.rows.flight_high_bytes)
+    if not (flight_bytes >= 12 * case.mss_bytes and acks_held_s(case) >= max(0.015, case.rtt_s)):
         return 0
+    # Its own bursts make a queue no longer than they take to pass.
+    usual_s = case.rtt_s - case.typical(case.rows.rtt_low_s)
+    is_no_queue = usual_s > max(
+        case.floor_s, 0.005, ratio(8 * flight_bytes * case.at_once, capacity_bps(case))
+    )
     # A reader sets an even rate, where loss would make a sawtooth.
     is_even = case.timeline.spread(case.timeline.rate_bps) <= 0.1
-    return 0.8 * all_of(is_even, unless(grade(case.share(Holder.RECOVERY), 0.1, 0.2)))
+    in_recovery = grade(case.share(Holder.RECOVERY), 0.1, 0.2)
+    return 0.8 * all_of(capacity_bps(case) > 0, is_even or is_no_queue, unless(in_recovery))
 
 
 @sign(RARE, "the handshake agreed on no window scale")
