@@ -3,10 +3,20 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tcpdiag.api import Capture, Finding, Report, Transfer, diagnose, load
+    from tcpdiag.api import Capture, Episode, Finding, Report, Share, Transfer, diagnose, load
     from tcpdiag.model.errors import TcpdiagError
 
-__all__ = ["Capture", "Finding", "Report", "TcpdiagError", "Transfer", "diagnose", "load"]
+__all__ = [
+    "Capture",
+    "Episode",
+    "Finding",
+    "Report",
+    "Share",
+    "TcpdiagError",
+    "Transfer",
+    "diagnose",
+    "load",
+]
 
 if not TYPE_CHECKING:  # where it would make every misspelt name look valid
 

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -66,6 +66,8 @@ class Finding:
     cause: str
     title: str
     confidence: str
+    severity: str
+    share: float | None
     where: str
     from_s: float
     to_s: float
@@ -73,8 +75,31 @@ class Finding:
     evidence: Mapping[str, Any]
     fix: tuple[str, ...]
     expected_bps: float | None
+    at_least_bps: float | None
     next_test: str | None
     candidates: tuple[str, ...]
+    ruled_out: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Episode:
+    """Its fields mean what they do in the JSON report."""
+
+    cause: str
+    confidence: str
+    severity: str
+    from_s: float
+    to_s: float
+    lost_s: float | None
+    lost_bytes: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Share:
+    """One part of a transfer's `budget`."""
+
+    held_by: str
+    share: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,13 +109,15 @@ class Transfer:
     sender: str | None
     receiver: str | None
     server_port: int | None
-    seconds: float
+    seconds: float | None
     bytes: int
     goodput_bps: float | None
     rtt_min_ms: float | None
     retransmitted_segments: int | None
     cause: str
+    budget: tuple[Share, ...]
     findings: tuple[Finding, ...]
+    episodes: tuple[Episode, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -163,14 +190,19 @@ def diagnose(
     parts = _excerpts([each._reading for each in (capture, *others)]) if others else capture._parts
     traces = [with_idle_rtt(part.trace, rtt_ms and rtt_ms / 1000) for part in parts]
     whole = diagnosis.diagnose(masking.mask(traces) if mask else traces, expect_bps)
+    whole = replace(whole, joined_sources=tuple(trace.source for trace in traces[1:]))
     transfers = tuple(map(_transfer, report_to_dict(whole)["transfers"]))
     warnings = tuple(whole.warnings)
     return Report(transfers=transfers, damaged=whole.damaged, warnings=warnings, _whole=whole)
 
 
 def _transfer(fields: dict[str, Any]) -> Transfer:
-    findings = tuple(map(_finding, fields["findings"]))
-    return Transfer(**_picked(Transfer, fields | {"findings": findings}))
+    converted: dict[str, Any] = {
+        "budget": tuple(Share(**_picked(Share, each)) for each in fields["budget"]),
+        "findings": tuple(map(_finding, fields["findings"])),
+        "episodes": tuple(Episode(**_picked(Episode, each)) for each in fields["episodes"]),
+    }
+    return Transfer(**_picked(Transfer, fields | converted))
 
 
 def _finding(fields: dict[str, Any]) -> Finding:
@@ -178,6 +210,7 @@ def _finding(fields: dict[str, Any]) -> Finding:
         "evidence": {item["name"]: item["value"] for item in fields["evidence"]},
         "fix": tuple(fields["fix"]),
         "candidates": tuple(fields.get("candidates", ())),
+        "ruled_out": tuple(fields.get("ruled_out", ())),
     }
     return Finding(**_picked(Finding, fields | converted))
 

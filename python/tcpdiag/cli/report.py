@@ -51,6 +51,7 @@ def report(args: Namespace) -> int:
             print_probe(probe, args.json, page)
             return 0
         result = diagnose(traces, args.expect)
+        result = replace(result, joined_sources=tuple(trace.source for trace in traces[1:]))
         if span := parts[0].span:
             # The first file may have ended before the span did.
             seconds = max(trace.seconds or 0.0 for trace in traces) or result.seconds

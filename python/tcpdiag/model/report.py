@@ -13,7 +13,13 @@ Confidence = Literal["high", "medium", "low"]
 # A fault is broken or mis-set. A limit works as built, and sets the pace.
 Severity = Literal["fault", "limit", "none"]
 Where = Literal["sender", "receiver", "path"]
+# What sets the rate under a cause. `compare` has the arithmetic of each.
+Ceiling = Literal[
+    "peer window", "send buffer", "tool window", "loss", "pacing", "policed rate", "link", "path"
+]
 EvidenceValue = float | int | bool | str | list[int] | list[str] | None
+
+UNKNOWN = "unknown"  # stands in the place of a cause where none is named
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,10 @@ class Finding:
     at_least_bps: float | None = None  # proven for after the fix, where nothing is predicted
     ruled_out: list[str] = field(default_factory=list)  # only for `unknown`
     proof: Proof | None = field(default=None, compare=False)
+
+    @property
+    def names_a_cause(self) -> bool:
+        return self.cause != UNKNOWN
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,6 +94,11 @@ class Report:
     notes: list[str] = field(default_factory=list)  # what several transfers share
     gaps: list[Gap] = field(default_factory=list)  # `warnings` tells of them too
     is_coarse: bool = False  # a live capture is holding samples back just now
+    joined_sources: tuple[Source, ...] = ()  # of the files after the first
+
+    @property
+    def sources(self) -> list[Source]:
+        return list(dict.fromkeys((self.source, *self.joined_sources)))
 
 
 @dataclass(frozen=True)
@@ -97,3 +112,5 @@ class Explanation:
     look_alikes: dict[str, str]  # cause -> how to tell them apart
     remedy: str
     is_break: bool = False  # it ends a transfer, which may then be small and take no time
+    ceiling: Ceiling | None = None
+    varies_with: tuple[str, ...] = ()  # conditions in `compare` that bear on it, with no formula

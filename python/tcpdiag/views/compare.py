@@ -11,7 +11,7 @@ from tcpdiag.diagnosis.compare.layout import Cell, Comparison, Table
 from tcpdiag.diagnosis.compare.pairs import Change, Pair, differ
 from tcpdiag.diagnosis.compare.runs import Run, Value
 from tcpdiag.model.report import Evidence, Report
-from tcpdiag.model.units import counted, format_rate, format_seconds
+from tcpdiag.model.units import counted, format_rate
 from tcpdiag.views import words
 from tcpdiag.views.json import report_to_dict
 from tcpdiag.views.safe import plain
@@ -83,7 +83,7 @@ def _comparison(comparison: Comparison, width: int) -> Iterator[Text]:
             (f"{run.label}  ", "bold"), plain(run.file), "  ", words.route(run.transfer)
         )
         verdict = f"{run.finding.title} ({run.finding.cause}, {run.finding.confidence} confidence)"
-        figures = ", ".join(filter(None, [rate, format_seconds(run.transfer.seconds)]))
+        figures = ", ".join(filter(None, [rate, words.length(run.transfer.seconds)]))
         yield from paragraph(f"{figures}: {verdict}", width, " " * (len(run.label) + 2))
     for pair in comparison.pairs:
         yield Text()

@@ -18,6 +18,13 @@ from tcpdiag.views.json import Json, report_to_dict
 from tcpdiag.views.safe import plain
 
 _TEXT, _WHOLE, _REAL, _TEXTS = pa.string(), pa.int64(), pa.float64(), pa.list_(pa.string())
+_BUDGET = pa.list_(pa.struct({"held_by": _TEXT, "share": _REAL}))
+_EPISODES = pa.list_(
+    pa.struct(
+        {"cause": _TEXT, "confidence": _TEXT, "severity": _TEXT, "from_s": _REAL, "to_s": _REAL}
+        | {"lost_s": _REAL, "lost_bytes": _WHOLE}
+    )
+)
 # What is not set in `_rows` comes from the JSON report, under the same name.
 SCHEMAS = {
     "findings": pa.schema(
@@ -25,6 +32,7 @@ SCHEMAS = {
         | {"cause": _TEXT, "confidence": _TEXT, "where": _TEXT, "from_s": _REAL, "to_s": _REAL}
         | {"summary": _TEXT, "evidence": _TEXT, "fix": _TEXTS, "expected_bps": _WHOLE}
         | {"next_test": _TEXT, "candidates": _TEXTS}
+        | {"severity": _TEXT, "share": _REAL, "at_least_bps": _WHOLE, "ruled_out": _TEXTS}
     ),
     "transfers": pa.schema(
         {"transfer_id": _TEXT, "file": _TEXT, "source": _TEXT}
@@ -33,6 +41,7 @@ SCHEMAS = {
         | {"pid": _WHOLE, "comm": _TEXT, "connections": _WHOLE, "bytes": _WHOLE}
         | {"goodput_bps": _REAL, "rtt_min_ms": _REAL, "retransmitted_segments": _WHOLE}
         | {"cause": _TEXT, "confidence": _TEXT}
+        | {"severity": _TEXT, "budget": _BUDGET, "episodes": _EPISODES}
     ),
 }
 _NULL = "__HIVE_DEFAULT_PARTITION__"  # which every engine reads as null
@@ -66,7 +75,8 @@ def _rows(transfer: Json) -> dict[str, list[Json]]:
         | {"evidence": json.dumps({each["name"]: each["value"] for each in finding["evidence"]})}
         for rank, finding in enumerate(transfer["findings"], 1)
     ]
-    row = transfer | (transfer["process"] or {}) | {"confidence": findings[0]["confidence"]}
+    first = {name: findings[0][name] for name in ("confidence", "severity")}
+    row = transfer | (transfer["process"] or {}) | first
     return {"findings": findings, "transfers": [row]}
 
 
@@ -77,6 +87,8 @@ def _table(rows: list[Json], schema: pa.Schema) -> pa.Table:
 def _cell(value: Any) -> Any:
     if isinstance(value, list):
         return list(map(_cell, value))
+    if isinstance(value, dict):
+        return {name: _cell(each) for name, each in value.items()}
     return storable(value) if isinstance(value, str | int) else value
 
 

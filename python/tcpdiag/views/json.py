@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from tcpdiag.model.budget import Budget
 from tcpdiag.model.host import Host
-from tcpdiag.model.report import Diagnosis, Finding, Report
+from tcpdiag.model.report import Diagnosis, Episode, Finding, Report
 from tcpdiag.model.trace import Flow
 from tcpdiag.model.transfer import Stream
 
@@ -32,15 +33,17 @@ def json_pieces(report: Report, *, one_line: bool = False) -> Iterator[str]:
 def report_to_dict(report: Report) -> Json:
     hosts = Hosts()
     transfers = [_transfer(diagnosis, hosts) for diagnosis in report.diagnoses]
+    lacks_clock = report.source == "ss" and not report.seconds
     return {
         "schema": SCHEMA,
         "final": report.final,
         "capture": {
             "source": report.source,
+            "sources": report.sources,
             "lost_events": int(report.lost_events),
             "damaged": bool(report.damaged),
             "started_at": _real(report.started_at),
-            "seconds": _real(report.seconds),
+            "seconds": None if lacks_clock else _real(report.seconds),
             "gaps": [
                 {"reason": gap.reason, "from_s": _real(gap.from_s), "seconds": _real(gap.seconds)}
                 for gap in report.gaps
@@ -99,16 +102,48 @@ def _transfer(diagnosis: Diagnosis, hosts: Hosts) -> Json:
         "process": _process(transfer.pid, transfer.comm),
         "seen_from": transfer.seen_from,
         "start_s": _real(transfer.start_s),
-        "seconds": _real(transfer.seconds),
+        "seconds": _real(measured_s(transfer.seconds, transfer.streams[0])),
         "bytes": _whole(transfer.bytes),
         "goodput_bps": _real(transfer.goodput_bps),
         "rtt_min_ms": _real(transfer.rtt_min_ms),
         "retransmitted_segments": _whole(transfer.retransmitted_segments),
-        "cause": diagnosis.cause,
-        "findings": [describe_finding(finding) for finding in diagnosis.findings],
+        **describe_verdict(diagnosis),
         "notes": list(diagnosis.notes),
         "connections": transfer.connections,
         "flows": [_stream(stream, hosts) for stream in transfer.streams],
+    }
+
+
+def measured_s(seconds: float, stream: Stream) -> float | None:
+    """One look at a socket, with no timer that tells its age, gives no length."""
+    return seconds if seconds or not stream.flow.last_look else None
+
+
+def describe_verdict(diagnosis: Diagnosis) -> Json:
+    return {
+        "cause": diagnosis.cause,
+        "budget": _budget(diagnosis.budget),
+        "findings": [describe_finding(finding) for finding in diagnosis.findings],
+        "episodes": [_episode(episode) for episode in diagnosis.episodes],
+    }
+
+
+def _budget(budget: Budget) -> list[Json]:
+    shares = {holder.id: round(share, 6) for holder, share in budget.shares.items()}
+    largest = next(iter(shares))
+    shares[largest] = round(shares[largest] + 1 - sum(shares.values()), 6)  # what rounding lost
+    return [{"held_by": name, "share": share} for name, share in shares.items() if share]
+
+
+def _episode(episode: Episode) -> Json:
+    return {
+        "cause": episode.cause,
+        "confidence": episode.confidence,
+        "severity": episode.severity,
+        "from_s": _real(episode.from_s),
+        "to_s": _real(episode.to_s),
+        "lost_s": _real(episode.lost_s),
+        "lost_bytes": _whole(episode.lost_bytes),
     }
 
 
@@ -117,6 +152,8 @@ def describe_finding(finding: Finding) -> Json:
         "cause": finding.cause,
         "title": finding.title,
         "confidence": finding.confidence,
+        "severity": finding.severity,
+        "share": _real(finding.share),
         "where": finding.where,
         "from_s": _real(finding.from_s),
         "to_s": _real(finding.to_s),
@@ -127,10 +164,12 @@ def describe_finding(finding: Finding) -> Json:
         ],
         "fix": list(finding.fix),
         "expected_bps": _whole(finding.expected_bps),
+        "at_least_bps": _whole(finding.at_least_bps),
         "next_test": finding.next_test,
     }
-    if finding.cause == "unknown":
+    if not finding.names_a_cause:
         fields["candidates"] = list(finding.candidates)
+        fields["ruled_out"] = list(finding.ruled_out)
     return fields
 
 
@@ -140,7 +179,7 @@ def _stream(stream: Stream, hosts: Hosts) -> Json:
         "sender_port": stream.sender_port,
         "receiver_port": stream.receiver_port,
         "start_s": _real(stream.start_s),
-        "seconds": _real(stream.end_s - stream.start_s),
+        "seconds": _real(measured_s(stream.end_s - stream.start_s, stream)),
         "bytes": _whole(stream.bytes),
         "goodput_bps": _real(stream.goodput_bps),
         "rtt_min_ms": _real(stream.rtt_min_ms),

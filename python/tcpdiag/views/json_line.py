@@ -10,10 +10,17 @@ from dataclasses import replace
 from functools import lru_cache
 from operator import attrgetter
 
-from tcpdiag.model.report import Diagnosis, Finding, Report
+from tcpdiag.model.report import Diagnosis, Report
 from tcpdiag.model.trace import Flow
 from tcpdiag.model.transfer import Stream
-from tcpdiag.views.json import Hosts, describe_end, describe_finding, describe_host, report_to_dict
+from tcpdiag.views.json import (
+    Hosts,
+    describe_end,
+    describe_host,
+    describe_verdict,
+    measured_s,
+    report_to_dict,
+)
 
 _encode = json.JSONEncoder(allow_nan=False).encode
 _encode_name = lru_cache(maxsize=4096)(_encode)
@@ -23,18 +30,20 @@ _end_facts = attrgetter(
     *("peer_mss", "window_scaling", "local_window_scale", "sack", "timestamps", "ecn", "dscp"),
     *("joined_late", "ending"),
 )
+# The text, after the parts that it was made from, which keeps their ids from being used again.
+_Verdict = tuple[object, str]
 
 
 class LineWriter:
-    """Remembers the findings of the previous report, since most of them stand."""
+    """Remembers the verdicts of the previous report, since most of them stand."""
 
     def __init__(self) -> None:
-        self._findings: dict[int, tuple[list[Finding], str]] = {}
+        self._verdicts: dict[Hashable, _Verdict] = {}
         self._hosts = Hosts()
         self._ends: dict[Hashable, str] = {}
 
     def pieces(self, report: Report) -> Iterator[str]:
-        earlier, self._findings = self._findings, {}
+        earlier, self._verdicts = self._verdicts, {}
         self._hosts, self._ends = Hosts(), {}
         fields = report_to_dict(replace(report, diagnoses=[]))
         for index, (name, value) in enumerate(fields.items()):
@@ -42,9 +51,11 @@ class LineWriter:
             if name == "transfers":
                 yield "["
                 for rank, diagnosis in enumerate(report.diagnoses):
-                    key = id(diagnosis.findings)
-                    known = self._findings.get(key) or earlier.get(key) or _findings(diagnosis)
-                    self._findings[key] = known
+                    # Thousands that wait their turn share all but an empty list of episodes.
+                    episodes = diagnosis.episodes or None
+                    key = id(diagnosis.findings), id(diagnosis.budget), id(episodes)
+                    known = self._verdicts.get(key) or earlier.get(key) or _verdict(diagnosis)
+                    self._verdicts[key] = known
                     yield from self._transfer(diagnosis, known[1], ", " if rank else "")
                 yield "]"
             elif name == "hosts":
@@ -53,8 +64,9 @@ class LineWriter:
                 yield _encode(value)
         yield "}"
 
-    def _transfer(self, diagnosis: Diagnosis, findings: str, lead: str) -> Iterator[str]:
+    def _transfer(self, diagnosis: Diagnosis, verdict: str, lead: str) -> Iterator[str]:
         transfer = diagnosis.transfer
+        seconds = transfer.seconds or measured_s(transfer.seconds, transfer.streams[0])
         process = "null"
         if transfer.pid is not None or transfer.comm is not None:
             process = f'{{"pid": {_whole(transfer.pid)}, "comm": {_encode_name(transfer.comm)}}}'
@@ -63,10 +75,10 @@ class LineWriter:
             f'"receiver": {_encode_name(transfer.receiver)}, '
             f'"server_port": {_whole(transfer.server_port)}, "process": {process}, '
             f'"seen_from": "{transfer.seen_from}", "start_s": {_real(transfer.start_s)}, '
-            f'"seconds": {_real(transfer.seconds)}, "bytes": {_whole(transfer.bytes)}, '
+            f'"seconds": {_real(seconds)}, "bytes": {_whole(transfer.bytes)}, '
             f'"goodput_bps": {_real(transfer.goodput_bps)}, '
             f'"rtt_min_ms": {_real(transfer.rtt_min_ms)}, '
-            f'"retransmitted_segments": {_whole(transfer.retransmitted_segments)}, {findings}, '
+            f'"retransmitted_segments": {_whole(transfer.retransmitted_segments)}, {verdict}, '
             f'"notes": {_encode(diagnosis.notes) if diagnosis.notes else "[]"}, '
             f'"connections": {transfer.connections}, "flows": ['
         )
@@ -75,13 +87,14 @@ class LineWriter:
         yield "]}"
 
     def _stream(self, stream: Stream, lead: str) -> str:
+        seconds = measured_s(stream.end_s - stream.start_s, stream)
         timeouts = mss_bytes = None
         if sender := stream.sender:
             timeouts, mss_bytes = sender.samples.total("timeouts"), sender.samples.last("mss_bytes")
         return (
             f'{lead}{{"role": "{stream.role}", "sender_port": {_whole(stream.sender_port)}, '
             f'"receiver_port": {_whole(stream.receiver_port)}, "start_s": {_real(stream.start_s)}, '
-            f'"seconds": {_real(stream.end_s - stream.start_s)}, "bytes": {_whole(stream.bytes)}, '
+            f'"seconds": {_real(seconds)}, "bytes": {_whole(stream.bytes)}, '
             f'"goodput_bps": {_real(stream.goodput_bps)}, '
             f'"rtt_min_ms": {_real(stream.rtt_min_ms)}, '
             f'"sent_segments": {_whole(stream.sent_segments)}, '
@@ -99,10 +112,9 @@ class LineWriter:
         return text
 
 
-def _findings(diagnosis: Diagnosis) -> tuple[list[Finding], str]:
-    """With the list itself, which keeps its id from being used again."""
-    findings = _encode([describe_finding(finding) for finding in diagnosis.findings])
-    return diagnosis.findings, f'"cause": {_encode_name(diagnosis.cause)}, "findings": {findings}'
+def _verdict(diagnosis: Diagnosis) -> _Verdict:
+    parts = diagnosis.findings, diagnosis.budget, diagnosis.episodes
+    return parts, _encode(describe_verdict(diagnosis))[1:-1]
 
 
 # Infinity less itself is NaN, as is NaN less itself.

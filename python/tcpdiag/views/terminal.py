@@ -53,9 +53,20 @@ def paragraph(
     text: str, width: int, lead: str = "", style: str = "", lead_style: str = "bold"
 ) -> Iterator[Text]:
     """Wrapped text that hangs after `lead`. A long command overruns its line, so that it pastes."""
+    return _wrapped(_WORD.findall(plain(text)), width, lead, style, lead_style)
+
+
+def listing(items: list[str], width: int, lead: str) -> Iterator[Text]:
+    """Like a paragraph, but lines break only between the items."""
+    return _wrapped([f"{item}," for item in items[:-1]] + items[-1:], width, lead, "", "bold")
+
+
+def _wrapped(
+    pieces: list[str], width: int, lead: str, style: str, lead_style: str
+) -> Iterator[Text]:
     room = min(width, WIDEST_PROSE) - len(lead)
     lines: list[str] = []
-    for word in _WORD.findall(plain(text)):
+    for word in pieces:
         if lines and cell_len(lines[-1]) + 1 + cell_len(word) <= room:
             lines[-1] += f" {word}"
         else:

@@ -2,25 +2,30 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
 from rich.text import Text
 
+from tcpdiag.diagnosis.compare.traits import is_chatter
 from tcpdiag.model.report import Diagnosis, Finding, Report
 from tcpdiag.model.transfer import Stream, Transfer
-from tcpdiag.model.units import counted, format_bytes, format_rate, format_seconds, format_share
-from tcpdiag.views import words
+from tcpdiag.model.units import counted, format_bytes, format_rate, format_share
+from tcpdiag.views import budget, words
 from tcpdiag.views.safe import plain
-from tcpdiag.views.terminal import COMMAND_STYLE, WIDEST_PROSE, Lines, paragraph, spread, table
-from tcpdiag.views.words import or_blank
+from tcpdiag.views.terminal import (
+    COMMAND_STYLE,
+    WIDEST_PROSE,
+    Lines,
+    listing,
+    paragraph,
+    spread,
+    table,
+)
+from tcpdiag.views.words import WHOLE_TRANSFER_SHARE, or_blank
 
 FULL_TRANSFERS = 8  # more verdicts in full than this are not read
 LISTED_TRANSFERS = 12
 LISTED_STREAMS = 16
-# Beside a real transfer, one this small is a login or a health check.
-SMALL_TRANSFER_BYTES = 100_000
-BREAKING_CAUSES = ("mtu-blackhole", "connection-cut")  # these are why a transfer is small
-# A finding that covers this much of a transfer needs no time span.
-WHOLE_TRANSFER_SHARE = 0.9
 _LABEL_WIDTH = 13
 
 
@@ -41,19 +46,26 @@ def input_warnings(report: Report) -> list[str]:
     return warnings
 
 
-def is_chatter(diagnosis: Diagnosis) -> bool:
-    small = diagnosis.transfer.bytes < SMALL_TRANSFER_BYTES
-    return small and diagnosis.cause not in BREAKING_CAUSES
+def _is_run(diagnosis: Diagnosis) -> bool:
+    """Of a test tool. Somebody made it on purpose, however little it moved."""
+    return diagnosis.transfer.streams[0].flow.job is not None
+
+
+def _in_reading_order(diagnoses: list[Diagnosis]) -> list[Diagnosis]:
+    """The largest first, but a tool's runs as it printed them."""
+    runs = iter(sorted(filter(_is_run, diagnoses), key=lambda each: each.transfer.start_s))
+    return [next(runs) if _is_run(each) else each for each in diagnoses]
 
 
 def _report(report: Report, width: int) -> Iterator[Text]:
-    notable = [each for each in report.diagnoses if not is_chatter(each)]
-    in_full = notable[:FULL_TRANSFERS] or report.diagnoses[:1]
+    ordered = _in_reading_order(report.diagnoses)
+    notable = [each for each in ordered if _is_run(each) or not is_chatter(each)]
+    in_full = notable[:FULL_TRANSFERS] or ordered[:1]
     for diagnosis in in_full:
         yield from _diagnosis(diagnosis, width)
         yield Text()
-    if rest := [each for each in report.diagnoses if each not in in_full]:
-        yield from _smaller_transfers(rest, width)
+    if rest := [each for each in ordered if each not in in_full]:
+        yield from _other_transfers(rest, width)
         yield Text()
     if not report.diagnoses:
         yield Text("No TCP transfer was seen.", "bold")
@@ -66,8 +78,8 @@ def closing_lines(report: Report, width: int) -> Iterator[Text]:
     for warning in input_warnings(report):
         yield from paragraph(warning, width, "Warning: ", lead_style="bold red")
     source = [
-        f"Source: {report.source}",
-        or_blank(report.seconds, format_seconds),
+        f"Source: {' + '.join(report.sources)}",
+        words.length(report.seconds),
         or_blank(report.started_at, lambda at: f"from {words.format_date(at + report.from_s)}"),
     ]
     yield from paragraph(", ".join(filter(None, source)), width, style="dim")
@@ -76,7 +88,10 @@ def closing_lines(report: Report, width: int) -> Iterator[Text]:
 def _diagnosis(diagnosis: Diagnosis, width: int) -> Iterator[Text]:
     transfer = diagnosis.transfer
     yield from _heading(transfer, width)
+    yield from listing(budget.parts(diagnosis), width, budget.lead(diagnosis))
     for index, finding in enumerate(diagnosis.findings):
+        if index and words.tone(finding) == "good":  # the healthy time around a fault
+            finding = replace(finding, evidence=[], fix=[], share=None)
         yield Text()
         yield from finding_lines(finding, transfer.seconds, width, "Also: " if index else "")
     if diagnosis.notes:
@@ -140,13 +155,12 @@ def _details(finding: Finding, width: int) -> Iterator[Text]:
         for line in paragraph(value, width, lead, lead_style=""):
             line.stylize("bold", 0, _LABEL_WIDTH)
             yield line
-    if finding.candidates:
-        yield from paragraph(", ".join(finding.candidates), width, _label("Could be"))
+    yield from paragraph(words.explained(finding), width, _label("Explains"))
+    yield from paragraph(", ".join(finding.candidates), width, _label("Could be"))
+    yield from paragraph(words.ruled_out(finding), width, _label("Ruled out"))
     for index, step in enumerate(finding.fix):
         yield from paragraph(step, width, " " * _LABEL_WIDTH if index else _label("Fix"))
-    if finding.expected_bps is not None:
-        expected = f"about {format_rate(finding.expected_bps)} after the fix"
-        yield from paragraph(expected, width, _label("Expect"))
+    yield from paragraph(words.expectation(finding), width, _label("Expect"))
     if test := finding.next_test:
         if "`" in test or test.endswith("."):
             yield from paragraph(test, width, _label("Next test"))
@@ -178,9 +192,10 @@ def _stream_row(stream: Stream) -> list[str]:
     ]
 
 
-def _smaller_transfers(diagnoses: list[Diagnosis], width: int) -> Iterator[Text]:
+def _other_transfers(diagnoses: list[Diagnosis], width: int) -> Iterator[Text]:
     total = format_bytes(sum(each.transfer.bytes for each in diagnoses))
-    yield Text(f"{counted(len(diagnoses), 'smaller transfer')}, {total} in all", "bold")
+    noun = "more transfer" if any(map(_is_run, diagnoses)) else "smaller transfer"
+    yield Text(f"{counted(len(diagnoses), noun)}, {total} in all", "bold")
     rows = [
         [
             words.route(each.transfer),

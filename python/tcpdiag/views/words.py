@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from datetime import datetime, timezone
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from rich.text import Text
 
+from tcpdiag.diagnosis import explanations
 from tcpdiag.model.report import Evidence, Finding
 from tcpdiag.model.transfer import Transfer
 from tcpdiag.model.units import (
@@ -19,9 +20,14 @@ from tcpdiag.model.units import (
 from tcpdiag.views.safe import plain
 
 T = TypeVar("T")
+Tone = Literal["fault", "limit", "good", "open"]
 
 LISTED_VALUES = 12  # of a list in the evidence; JSON has them all
+LISTED_RULED_OUT = 4
+# A finding that covers this much of a transfer needs no time span.
+WHOLE_TRANSFER_SHARE = 0.9
 _ACRONYMS = {"bdp", "cpu", "dscp", "ecn", "mss", "mtu", "nic", "rtt", "sack", "ttl"}
+_STYLES = {"fault": "bold yellow", "limit": "bold blue", "good": "bold green", "open": "bold"}
 
 
 def _format_size(count: float) -> str:
@@ -55,6 +61,11 @@ def format_date(unix_time: float) -> str:
         return "an impossible date"
 
 
+def length(seconds: float | None) -> str:
+    """Blank for a single instant."""
+    return format_seconds(seconds) if seconds else ""
+
+
 def route(transfer: Transfer) -> str:
     """Sender → receiver, with the port on the end that is the server."""
     ends = [plain(transfer.sender or "sender"), plain(transfer.receiver or "receiver")]
@@ -72,12 +83,18 @@ def route(transfer: Transfer) -> str:
 def job(transfer: Transfer) -> str:
     """Such as "iperf3, 8 streams, 10 s"."""
     streams = counted(transfer.connections, "stream")
-    parts = (plain(transfer.comm or ""), streams, format_seconds(transfer.seconds))
+    parts = (plain(transfer.comm or ""), streams, length(transfer.seconds))
     return ", ".join(filter(None, parts))
 
 
+def tone(finding: Finding) -> Tone:
+    if finding.severity != "none":
+        return finding.severity
+    return "good" if finding.names_a_cause else "open"
+
+
 def verdict_style(finding: Finding) -> str:
-    return {"path-full": "bold green", "unknown": "bold"}.get(finding.cause, "bold yellow")
+    return _STYLES[tone(finding)]
 
 
 def confidence(finding: Finding) -> Text:
@@ -86,7 +103,32 @@ def confidence(finding: Finding) -> Text:
 
 def tag(finding: Finding) -> Text:
     """With the ID that `explain` takes."""
-    return Text.assemble((f"{finding.cause}, ", "dim"), confidence(finding))
+    severity = "" if finding.severity == "none" else f"{finding.severity}: "
+    return Text.assemble(severity, (f"{finding.cause}, ", "dim"), confidence(finding))
+
+
+def expectation(finding: Finding) -> str:
+    if finding.expected_bps is not None:
+        return f"about {format_rate(finding.expected_bps)} after the fix"
+    return or_blank(finding.at_least_bps, lambda bps: f"at least {format_rate(bps)} after the fix")
+
+
+def explained(finding: Finding) -> str:
+    """Blank where it is nearly all of the time, or a moment."""
+    if not finding.names_a_cause or not 0.01 <= (finding.share or 0) < WHOLE_TRANSFER_SHARE:
+        return ""
+    return f"{finding.share:.0%} of the time"
+
+
+def ruled_out(finding: Finding) -> str:
+    """A few, and first those that a reader would suspect beside the candidates."""
+    if not finding.ruled_out:
+        return ""
+    about = explanations()
+    alike = {other for cause in finding.candidates for other in about[cause].look_alikes}
+    ranked = sorted(finding.ruled_out, key=lambda cause: cause not in alike)
+    more = len(ranked[LISTED_RULED_OUT:])
+    return ", ".join(ranked[:LISTED_RULED_OUT]) + f" and {more} more" * bool(more)
 
 
 def span(finding: Finding) -> str:

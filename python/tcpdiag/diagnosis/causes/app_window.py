@@ -38,6 +38,7 @@ ABOUT = Explanation(
     look_alikes={"slow-sender": "There the peer sends nothing back, or the process is busy."},
     remedy="Raise the tool's own window or its number of outstanding requests, run several copies, "
     "or use a tool made for long paths.",
+    ceiling="tool window",
 )
 
 

@@ -36,6 +36,7 @@ ABOUT = Explanation(
         "path-loss": "There all streams lose alike.",
     },
     remedy="Read the error counters of each member of the bonds and ECMP groups on the path.",
+    varies_with=("streams", "retransmitted_share", "rtt_min_ms", "congestion_control"),
 )
 
 _CHECK_MEMBERS = "Check the error counters of each member of the bonds and ECMP groups on the path."

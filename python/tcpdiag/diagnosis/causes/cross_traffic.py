@@ -33,6 +33,7 @@ ABOUT = Explanation(
         "route-change": "There the RTT's floor steps once, and is as steady as before.",
     },
     remedy="Transfer at another time, use more streams, or ask for capacity.",
+    varies_with=("streams", "retransmitted_share", "rtt_min_ms", "congestion_control"),
 )
 
 

@@ -36,6 +36,7 @@ ABOUT = Explanation(
         "policer": "That drops the excess and builds no queue.",
     },
     remedy="Check the cable and both ports' settings, then let them negotiate again.",
+    ceiling="link",
 )
 
 

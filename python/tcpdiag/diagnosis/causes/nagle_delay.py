@@ -20,6 +20,7 @@ ABOUT = Explanation(
         "app-window": "There nothing waits in the socket, and the tool waits for a reply."
     },
     remedy="Set TCP_NODELAY, or write each message in one call.",
+    varies_with=("streams", "tool", "rtt_min_ms"),
 )
 
 

@@ -25,6 +25,7 @@ ABOUT = Explanation(
     look_alikes={"receive-window": "There scaling is on, and a larger buffer helps."},
     remedy="Set net.ipv4.tcp_window_scaling=1 on both hosts. If both have it, a firewall strips "
     "the option.",
+    ceiling="peer window",
 )
 
 _SETTING = "net.ipv4.tcp_window_scaling"

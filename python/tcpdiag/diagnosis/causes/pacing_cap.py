@@ -36,6 +36,7 @@ ABOUT = Explanation(
         "slow-sender": "There no data waits.",
     },
     remedy="Raise or remove the cap. Some pacing, a little below the path's rate, is good.",
+    ceiling="pacing",
 )
 
 

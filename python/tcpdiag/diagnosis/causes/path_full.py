@@ -35,6 +35,7 @@ ABOUT = Explanation(
         "cross-traffic": "There the rate varies although the queue never empties.",
     },
     remedy="Only a faster path helps. If the path should be faster, give --expect.",
+    ceiling="path",
 )
 
 # Goodput is some percent below a link's nominal rate, for the headers.

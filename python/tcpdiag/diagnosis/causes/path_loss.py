@@ -45,6 +45,8 @@ ABOUT = Explanation(
     },
     remedy="Find the link with errors: read each port's counters, and test to points along the "
     "path.",
+    ceiling="loss",
+    varies_with=("streams", "retransmitted_share", "rtt_min_ms", "congestion_control"),
 )
 
 # With sixteen streams, a bad leg of four goes unused one time in a hundred.

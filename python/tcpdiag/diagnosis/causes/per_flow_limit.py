@@ -47,6 +47,7 @@ ABOUT = Explanation(
         "policer": "There all streams share one bucket.",
     },
     remedy="Use more streams, or have the limit raised.",
+    varies_with=("streams",),
 )
 
 

@@ -39,6 +39,7 @@ ABOUT = Explanation(
         "path-loss": "There losses fall whatever was sent before them.",
     },
     remedy="Have the limit raised or turned into a shaper, or pace the sender just below it.",
+    ceiling="policed rate",
 )
 
 # Paced at this share of the rate, a sender never empties the bucket.

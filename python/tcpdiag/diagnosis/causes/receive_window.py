@@ -37,6 +37,7 @@ ABOUT = Explanation(
     },
     remedy="Raise the third value of net.ipv4.tcp_rmem on the receiver, or stop the application "
     "from setting SO_RCVBUF.",
+    ceiling="peer window",
 )
 
 

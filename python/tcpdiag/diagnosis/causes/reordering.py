@@ -25,6 +25,7 @@ ABOUT = Explanation(
     signature="Retransmissions prove needless: the receiver reports that it had the data (DSACK).",
     look_alikes={"path-loss": "There the retransmissions were needed."},
     remedy="Find what spreads one flow over several links or queues, and make it hash by flow.",
+    varies_with=("streams", "retransmitted_share", "rtt_min_ms", "congestion_control"),
 )
 
 

@@ -29,6 +29,7 @@ ABOUT = Explanation(
     "directions' delays apart.",
     look_alikes={"path-full": "There the queue is on the data's way."},
     remedy="Find what fills the way back, give ACKs priority there, or use larger segments.",
+    varies_with=("streams", "mss_bytes", "congestion_control"),
 )
 
 

@@ -29,6 +29,7 @@ ABOUT = Explanation(
     look_alikes={"path-loss": "Loss is present too, but with SACK a loss costs one round trip."},
     remedy="Set net.ipv4.tcp_sack=1 on both hosts, and turn off sequence randomisation and option "
     "stripping in the firewall.",
+    varies_with=("streams", "retransmitted_share", "rtt_min_ms", "congestion_control"),
 )
 
 _SETTING = "net.ipv4.tcp_sack"

@@ -39,6 +39,7 @@ ABOUT = Explanation(
     },
     remedy="Raise the third value of net.ipv4.tcp_wmem on the sender, or stop the application from "
     "setting SO_SNDBUF.",
+    ceiling="send buffer",
 )
 
 

@@ -35,6 +35,7 @@ ABOUT = Explanation(
         "policer": "There a fast start is followed by a flat rate.",
     },
     remedy="Pace the sender with fq, or move the path to a device with deeper buffers.",
+    varies_with=("streams", "retransmitted_share", "rtt_min_ms", "congestion_control"),
 )
 
 # Paced a little below the link, packets never wait in its buffer.

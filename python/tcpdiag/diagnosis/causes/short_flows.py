@@ -36,6 +36,7 @@ ABOUT = Explanation(
     look_alikes={"slow-sender": "There one connection stays up to speed and lacks data."},
     remedy="Send many files over one connection, or several at once. For bursts, set "
     "net.ipv4.tcp_slow_start_after_idle=0.",
+    varies_with=("streams", "tool", "rtt_min_ms"),
 )
 
 

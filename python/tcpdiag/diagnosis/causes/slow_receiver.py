@@ -36,6 +36,7 @@ ABOUT = Explanation(
     "largest window divided by the RTT.",
     look_alikes={"receive-window": "There the window stays at its top, and a larger buffer helps."},
     remedy="Find what the receiver waits for: its core, its cgroup's quota, its disk or a pipe.",
+    varies_with=("streams", "tool"),
 )
 
 

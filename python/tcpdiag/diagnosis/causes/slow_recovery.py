@@ -50,6 +50,7 @@ ABOUT = Explanation(
     },
     remedy="Use more streams or BBR, pace the sender so that slow start does not overshoot, or run "
     "for longer.",
+    varies_with=("streams", "rtt_min_ms", "mss_bytes", "congestion_control"),
 )
 
 

@@ -39,6 +39,7 @@ ABOUT = Explanation(
     },
     remedy="Find what the sender waits for: its core, its cgroup's quota, its disk, or a rate "
     "limit of its own.",
+    varies_with=("streams", "tool"),
 )
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from tcpdiag.diagnosis.compare.runs import Run
 from tcpdiag.diagnosis.evidence import loss_model
+from tcpdiag.model.report import Ceiling
 
 # A window over an RTT is exact but for slow start and the buffers' overhead.
 WINDOW_TOLERANCE = 1.3
@@ -59,9 +60,7 @@ TOOL_WINDOW = Law(
     "the tool's own window",
     "streams × window ÷ RTT",
     ("streams", "tool", "rtt_min_ms"),
-    lambda run: (
-        _per_round_trip(run, run.flight_bytes) if run.finding.cause == "app-window" else None
-    ),
+    lambda run: _per_round_trip(run, run.flight_bytes) if run.ceiling == "tool window" else None,
 )
 LOSS = Law(
     "loss",
@@ -79,16 +78,20 @@ PACING = Law(
 POLICER = Law("a policer", "the policed rate", (), lambda run: run.evidence("policed_bps"))
 LINK = Law("its link", "the link's speed", ("sender.link_bps", "receiver.link_bps"), _slowest_link)
 
-LAW_OF_CAUSE = {
-    "receive-window": RECEIVE_WINDOW,
-    "no-window-scaling": RECEIVE_WINDOW,
-    "send-buffer": SEND_BUFFER,
-    "app-window": TOOL_WINDOW,
-    "path-loss": LOSS,
-    "pacing-cap": PACING,
-    "policer": POLICER,
-    "link-speed": LINK,
+_LAWS: dict[Ceiling | None, Law] = {
+    "peer window": RECEIVE_WINDOW,
+    "send buffer": SEND_BUFFER,
+    "tool window": TOOL_WINDOW,
+    "loss": LOSS,
+    "pacing": PACING,
+    "policed rate": POLICER,
+    "link": LINK,
 }
+
+
+def law_of(run: Run) -> Law | None:
+    """The one that its verdict declares."""
+    return _LAWS.get(run.ceiling)
 
 
 def law_that_fits(run: Run) -> Law | None:

@@ -12,6 +12,7 @@ import numpy as np
 
 from tcpdiag.diagnosis.compare.pairs import Pair, pair
 from tcpdiag.diagnosis.compare.runs import Run
+from tcpdiag.diagnosis.compare.traits import broke, is_chatter
 from tcpdiag.model.errors import InputError
 from tcpdiag.model.report import Diagnosis, Report
 
@@ -22,7 +23,6 @@ LONGEST_RUN_HOURS = 24 * 366
 # Beside a file's largest transfer, one that is below both of these is chatter.
 CHATTER_SHARE = 0.01
 CHATTER_BYTES = 1_000_000
-STALLS = ("mtu-blackhole", "connection-cut")  # these are small because they broke
 MOST_RUNS_SIDE_BY_SIDE = 4
 FEWEST_HOURS_FOR_A_TABLE = 3
 
@@ -84,9 +84,8 @@ def _worth_comparing(name: str, report: Report) -> list[Diagnosis]:
     if not report.diagnoses:
         raise InputError(f"{name} holds no transfer to compare; check the filters and the span")
     least = min(CHATTER_SHARE * report.diagnoses[0].transfer.bytes, CHATTER_BYTES)
-    kept = [
-        each for each in report.diagnoses if each.transfer.bytes >= least or each.cause in STALLS
-    ]
+    kept = [each for each in report.diagnoses if each.transfer.bytes >= least or broke(each)]
+    kept = [each for each in kept if not is_chatter(each)] or kept
     # In the order that they ran, so that "before" comes first. Within a second is at once.
     return sorted(kept, key=lambda each: round(each.transfer.start_s - kept[0].transfer.start_s))
 

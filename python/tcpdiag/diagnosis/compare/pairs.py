@@ -8,14 +8,15 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from tcpdiag.diagnosis.compare.laws import LAW_OF_CAUSE, LINK, LOSS, Law, law_that_fits
+from tcpdiag.diagnosis.compare.laws import LINK, LOSS, Law, law_of, law_that_fits
 from tcpdiag.diagnosis.compare.runs import Condition, Run, Value
+from tcpdiag.diagnosis.compare.traits import about
+from tcpdiag.model.report import UNKNOWN
 from tcpdiag.model.units import format_rate, significant
 
 Explained = Literal["yes", "partly", "perhaps", "no"]
 
 SAME_RATE_RATIO = 1.1  # two runs of one test differ by this much
-NO_FAULT = ("path-full", "unknown")
 
 
 @dataclass(frozen=True)
@@ -109,15 +110,14 @@ def _times(ratio: float) -> str:
 
 
 def _judge(slow: Run, fast: Run, gain: float, changes: list[Change]) -> Judgement:
-    cause = slow.finding.cause
-    law = law_that_fits(slow) if cause == "unknown" else LAW_OF_CAUSE.get(cause)
+    law = law_of(slow) if slow.finding.names_a_cause else law_that_fits(slow)
     judgement = law and _by_arithmetic(law, slow, fast, gain)
     # A run that is free of path loss still retransmits, when it overflows a queue of its own.
     # And a slow link may lie further along than the hosts' own, whose speeds are all that is known.
     may_mislead = law in (LOSS, LINK) and _is_cured(slow, fast)
     if not judgement or (may_mislead and judgement.explained != "yes"):
         judgement = _by_verdicts(slow, fast, changes)
-    is_doubtful = cause == "unknown" or slow.finding.confidence == "low"
+    is_doubtful = not slow.finding.names_a_cause or slow.finding.confidence == "low"
     if is_doubtful and judgement.explained in ("yes", "partly"):
         doubt = f" But the evidence on what limits {slow.label} is thin; record it to be sure."
         return Judgement(
@@ -127,11 +127,11 @@ def _judge(slow: Run, fast: Run, gain: float, changes: list[Change]) -> Judgemen
 
 
 def _is_cured(slow: Run, fast: Run) -> bool:
-    cause = slow.finding.cause
+    if slow.fills_its_path or not slow.finding.names_a_cause:
+        return False
     remaining = {finding.cause for finding in fast.diagnosis.findings}
-    law = LAW_OF_CAUSE.get(cause)
-    same_limit = law is not None and law is LAW_OF_CAUSE.get(fast.finding.cause)
-    return not (cause in NO_FAULT or same_limit or remaining & {cause, "unknown"})
+    same_limit = slow.ceiling is not None and slow.ceiling == fast.ceiling
+    return not (same_limit or remaining & {slow.finding.cause, UNKNOWN})
 
 
 def _by_arithmetic(law: Law, slow: Run, fast: Run, gain: float) -> Judgement | None:
@@ -139,7 +139,7 @@ def _by_arithmetic(law: Law, slow: Run, fast: Run, gain: float) -> Judgement | N
     if not slow_ceiling or not fast_ceiling or math.isinf(slow_ceiling) or math.isinf(gain):
         return None
     predicted = fast_ceiling / slow_ceiling
-    verb = "fits a limit set" if slow.finding.cause == "unknown" else "is held"
+    verb = "is held" if slow.finding.names_a_cause else "fits a limit set"
     held = f"{slow.label} {verb} by {law.limit}"
     then = _next_limit(fast)
     if math.isinf(predicted):
@@ -155,7 +155,7 @@ def _by_arithmetic(law: Law, slow: Run, fast: Run, gain: float) -> Judgement | N
         reason = f"{sums}, which got {_times(gain)}. Nothing measured accounts for the rest."
     elif predicted <= gain * law.tolerance:
         explained, reason = "yes", f"{sums}, which got {_times(gain)}."
-    elif LAW_OF_CAUSE.get(fast.finding.cause) is law:
+    elif law_of(fast) is law:
         explained = "partly"
         reason = f"{sums}, which got only {_times(gain)} under the same limit."
     else:
@@ -165,9 +165,9 @@ def _by_arithmetic(law: Law, slow: Run, fast: Run, gain: float) -> Judgement | N
 
 
 def _next_limit(fast: Run) -> str:
-    if fast.finding.cause == "path-full":
+    if fast.fills_its_path:
         return f"{fast.label} fills its path."
-    if fast.finding.cause == "unknown":
+    if not fast.finding.names_a_cause:
         return f"What limits {fast.label} is not known."
     return f"{fast.label} meets another limit: {_quoted(fast)}."
 
@@ -177,20 +177,19 @@ def _quoted(run: Run) -> str:
 
 
 def _by_verdicts(slow: Run, fast: Run, changes: list[Change]) -> Judgement:
-    cause = slow.finding.cause
-    if cause == "unknown":
+    if not slow.finding.names_a_cause:
         return Judgement(
             "no",
             f"What limits {slow.label} is not known, and nothing measured accounts for its rate. "
             "Record it with `tcpdiag record` at the sender.",
         )
-    if cause == "path-full" and slow.finding.confidence == "low":
+    if slow.fills_its_path and slow.finding.confidence == "low":
         return Judgement(
             "no",
             f"{slow.label} may fill its path, but the evidence is too thin to rule out a setting. "
             "Record it with `tcpdiag record` at the sender.",
         )
-    if cause == "path-full":
+    if slow.fills_its_path:
         links = [c.name for c in changes if c.name.endswith(".link_bps")]
         return Judgement(
             "perhaps" if links else "no",
@@ -202,10 +201,10 @@ def _by_verdicts(slow: Run, fast: Run, changes: list[Change]) -> Judgement:
     if _is_cured(slow, fast):
         reason = f"{slow.label} has a limit that {fast.label} does not: {_quoted(slow)}."
         return Judgement("yes", f"{reason} {_next_limit(fast)}", ("cause",))
-    if fast.finding.cause == "unknown":
+    if not fast.finding.names_a_cause:
         reason = f"{slow.label} has a limit, {_quoted(slow)}, but {fast.label} may have it too."
         return Judgement("perhaps", reason, ("cause",))
-    if fast.finding.cause != cause:
+    if fast.finding.cause != slow.finding.cause:
         reason = (
             f"The limit that holds {slow.label}, {_quoted(slow)}, matters less to {fast.label}."
         )
@@ -213,21 +212,9 @@ def _by_verdicts(slow: Run, fast: Run, changes: list[Change]) -> Judgement:
     return _same_fault(slow, fast, changes)
 
 
-# What sets the rate under a fault that has no formula, or too few facts for its formula.
-_BEARING = {
-    "slow-sender": ("streams", "tool"),
-    "slow-receiver": ("streams", "tool"),
-    "short-flows": ("streams", "tool", "rtt_min_ms"),
-    **dict.fromkeys(
-        ("path-loss", "bad-leg", "shallow-buffer", "reordering", "sack-broken", "cross-traffic"),
-        ("streams", "retransmitted_share", "rtt_min_ms", "congestion_control"),
-    ),
-}
-
-
 def _same_fault(slow: Run, fast: Run, changes: list[Change]) -> Judgement:
     both = f"Both have the same limit: {_quoted(slow)}."
-    bearing = [c for c in changes if c.name in _BEARING.get(slow.finding.cause, ())]
+    bearing = [c for c in changes if c.name in about(slow.finding).varies_with]
     if not bearing:
         return Judgement("no", f"{both} Nothing measured says why it costs {slow.label} more.")
     what = " and ".join(change.label for change in bearing)

@@ -6,8 +6,9 @@ from functools import cached_property
 from statistics import median, mode
 from typing import TypeVar
 
+from tcpdiag.diagnosis.compare.traits import about
 from tcpdiag.model.host import Host, Link
-from tcpdiag.model.report import Diagnosis, Finding, Report
+from tcpdiag.model.report import Ceiling, Diagnosis, Finding, Report
 from tcpdiag.model.trace import Flow, FlowFacts
 from tcpdiag.model.transfer import Stream, Transfer
 
@@ -41,6 +42,14 @@ class Run:
     @property
     def finding(self) -> Finding:
         return self.diagnosis.findings[0]
+
+    @property
+    def ceiling(self) -> Ceiling | None:
+        return about(self.finding).ceiling
+
+    @property
+    def fills_its_path(self) -> bool:
+        return self.ceiling == "path"
 
     @property
     def goodput_bps(self) -> float:

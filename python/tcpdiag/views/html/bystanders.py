@@ -4,8 +4,8 @@ import re
 from dataclasses import replace
 
 from tcpdiag.diagnosis.compare.layout import CHATTER_BYTES, CHATTER_SHARE
+from tcpdiag.diagnosis.compare.traits import broke, is_chatter
 from tcpdiag.model.report import Diagnosis, Report
-from tcpdiag.views.text import BREAKING_CAUSES, is_chatter
 
 
 def without_bystanders(report: Report) -> tuple[Report, list[Diagnosis]]:
@@ -15,8 +15,7 @@ def without_bystanders(report: Report) -> tuple[Report, list[Diagnosis]]:
     notable = [
         each
         for each in every
-        if not is_chatter(each)
-        and (each.transfer.bytes >= least_bytes or each.cause in BREAKING_CAUSES)
+        if not is_chatter(each) and (each.transfer.bytes >= least_bytes or broke(each))
     ]
     parties = set(map(_parties, notable or every[:1]))
     kept = [each for each in every if _parties(each) in parties]

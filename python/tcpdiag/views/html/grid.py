@@ -61,7 +61,11 @@ class Grid:
         return self.rise(counters) / self.bin_s
 
     def goodput_bps(self, streams: Iterable[Stream]) -> Floats:
-        return 8 * self.rate((stream.flow.samples, stream.progress_column) for stream in streams)
+        streams = list(streams)
+        # A sending tool's intervals count what it wrote, even where its total says none arrived.
+        arriving = [stream for stream in streams if stream.bytes or not stream.flow.job]
+        rates = 8 * self.rate((s.flow.samples, s.progress_column) for s in arriving or streams)
+        return rates if arriving else 0 * rates
 
     def running_total(self, counters: Iterable[tuple[Series, str]]) -> Floats:
         """At each of `edges`."""

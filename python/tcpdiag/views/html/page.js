@@ -1,13 +1,15 @@
 // Draws the plots that plot.py packed. Those under one [data-axis] share their time axis.
 "use strict";
 
-const COLOURS = {
-  blue: "#3b82e6", orange: "#e8860c", green: "#1fa463", purple: "#a468e0",
-  red: "#e5484d", teal: "#12a8b8", yellow: "#bfa100", grey: "#858e9b",
-};
+const STYLE = getComputedStyle(document.documentElement);
+const COLOURS = Object.fromEntries(
+  ["blue", "orange", "green", "purple", "red", "teal", "yellow", "grey", "brown", "pink"].map(
+    (name) => [name, STYLE.getPropertyValue(`--${name}`).trim()],
+  ),
+);
 const PALETTE = [
-  ...["blue", "orange", "green", "purple", "teal", "yellow"].map((name) => COLOURS[name]),
-  "#e0699f", "#a1775a", "#7b86e8", "#7fa832",
+  ...["blue", "orange", "green", "purple", "teal", "yellow", "pink", "brown"].map((name) => COLOURS[name]),
+  "#7b86e8", "#7fa832",
 ];
 const LONGEST_LEGEND = 24;
 const MOST_LINES_IN_ONE_TOOLTIP = 10;

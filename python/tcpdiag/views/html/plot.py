@@ -11,12 +11,16 @@ from tcpdiag.model.series import Floats, Indexes
 from tcpdiag.views.safe import plain
 
 Style = Literal["line", "dashed", "thin", "stack", "band", "dots", "bars", "span"]
-Colour = Literal["blue", "orange", "green", "purple", "red", "teal", "yellow", "grey"]
+Colour = Literal[
+    "blue", "orange", "green", "purple", "red", "teal", "yellow", "grey", "brown", "pink"
+]
 
 POINTS_PER_PAGE = 240_000  # 2.6 MB if nothing compresses, beside 2 MB of plotly.js
 MOST_POINTS_PER_LINE = 2_000  # two for each pixel
 # Of a float32's 23 mantissa bits, 11 give three digits; zeroing the rest lets it compress.
 _DROPPED_BITS = 12
+# A line this far above another would flatten it on a linear scale.
+LOGARITHMIC_RATIO = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +60,14 @@ def rule(label: str, x: Floats, level: float | None, colour: Colour = "grey") ->
     """A level line across `x`, which draws nothing where the level is unknown."""
     ends = np.array([x.min(), x.max()])
     return Line(label, ends, np.full(2, np.nan if level is None else level), colour, "dashed")
+
+
+def log_floor(lines: list[Line]) -> float | None:
+    """A little below the lowest line, if a linear scale would flatten that."""
+    usual = [np.median(line.y[line.y > 0]) for line in lines if (line.y > 0).any()]
+    peak = max((np.nanmax(line.y) for line in lines), default=0)
+    is_wide = usual and peak > LOGARITHMIC_RATIO * min(usual)
+    return float(min(usual)) / LOGARITHMIC_RATIO if is_wide else None
 
 
 def pack(plots: Iterable[Plot]) -> list[dict[str, Any]]:
@@ -112,7 +124,7 @@ def _packed(line: Line) -> dict[str, Any]:
         "label": plain(line.label),
         "colour": line.colour,
         "style": line.style,
-        "notes": line.notes,
+        "notes": [plain(note) for note in line.notes],
         "origin": origin,
         "x": _base64((line.x - origin).astype("<f4")),
         "y": _coarse(line.y),

@@ -2,21 +2,25 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import get_args
 
 import numpy as np
 
-from tcpdiag.model.report import Diagnosis, Finding, Report
+from tcpdiag.diagnosis.compare.traits import SMALL_TRANSFER_BYTES
+from tcpdiag.model.report import Diagnosis, Finding, Report, Severity
 from tcpdiag.model.transfer import Stream
+from tcpdiag.views.html.budget import budget_bar
 from tcpdiag.views.html.bystanders import without_bystanders
 from tcpdiag.views.html.grid import Grid, plotted_streams
 from tcpdiag.views.html.page import render_page
 from tcpdiag.views.html.peers import peer_plots
 from tcpdiag.views.html.plot import Colour, Line, Plot
-from tcpdiag.views.html.proofs import proofs
+from tcpdiag.views.html.proof import proof_plot
 from tcpdiag.views.html.settings import Row, settings
 from tcpdiag.views.html.signals import MOST_STREAMS
 from tcpdiag.views.html.timeline import View, timeline
-from tcpdiag.views.text import SMALL_TRANSFER_BYTES, WHOLE_TRANSFER_SHARE, input_warnings
+from tcpdiag.views.text import input_warnings
+from tcpdiag.views.words import WHOLE_TRANSFER_SHARE, Tone, tone
 
 # These bound the page's size, and the time that a browser takes to draw it.
 PLOTTED_TRANSFERS = 8
@@ -26,6 +30,7 @@ LISTED_TRANSFERS = 200
 UNFOLDED_TRANSFERS = 12  # of the list, so that the first verdict stays on the first screen
 PROOFS_PER_TRANSFER = 3
 COARSE_STEP_S = 2.0  # samples further apart than this hide what a reader may be looking for
+_COLOURS: dict[Tone, Colour] = {"fault": "orange", "limit": "blue", "good": "green", "open": "grey"}
 
 
 @dataclass
@@ -72,6 +77,7 @@ def render_html(whole: Report) -> str:
         sections=sections,
         peers=peers,
         warnings=input_warnings(report),
+        budget_bar=budget_bar,
         is_partial=_is_partial,
         coarse_step_s=COARSE_STEP_S,
     )
@@ -86,9 +92,9 @@ def _worth_plotting(diagnoses: list[Diagnosis]) -> list[Diagnosis]:
     rest = [
         each
         for each in diagnoses[1:LISTED_TRANSFERS]
-        if _is_large(each) or (each.findings[0].where == "path" and each.cause != "unknown")
+        if _is_large(each) or (each.findings[0].where == "path" and each.findings[0].names_a_cause)
     ]
-    rest.sort(key=lambda each: each.cause in ("path-full", "unknown"))
+    rest.sort(key=lambda each: get_args(Severity).index(each.findings[0].severity))
     return [*diagnoses[:1], *rest][:PLOTTED_TRANSFERS]
 
 
@@ -103,17 +109,18 @@ def _plotted(number: int, diagnosis: Diagnosis, with_single_streams: bool) -> Se
     half = MOST_STREAMS // 2
     section.streams = streams if len(streams) <= MOST_STREAMS else streams[:half] + streams[-half:]
     for finding in diagnosis.findings[:PROOFS_PER_TRANSFER]:
-        shown = {plot.title for plot in section.proofs}
-        section.proofs += [plot for plot in proofs(finding, transfer) if plot.title not in shown]
+        plot = proof_plot(finding.proof) if finding.proof else None
+        if plot and all(plot.title != shown.title for shown in section.proofs):
+            section.proofs.append(plot)
     if grid := Grid.over([transfer]):
         section.span = float(grid.edges[0]), float(grid.edges[-1])
         section.step_s = grid.step_s
-        section.views = timeline(transfer, grid, with_single_streams)
+        section.views = timeline(diagnosis, grid, with_single_streams)
         section.marks = _marks(diagnosis)
         section.shaded = [
             (transfer.start_s + finding.from_s, transfer.start_s + finding.to_s)
             for finding in diagnosis.findings
-            if _is_partial(finding, diagnosis) and finding.cause != "path-full"
+            if _is_partial(finding, diagnosis) and tone(finding) != "good"
         ]
     return section
 
@@ -121,13 +128,12 @@ def _plotted(number: int, diagnosis: Diagnosis, with_single_streams: bool) -> Se
 def _marks(diagnosis: Diagnosis) -> Plot:
     """A lane for each cause, with a bar wherever it held."""
     lanes = list(dict.fromkeys(finding.cause for finding in diagnosis.findings))
-    colours: dict[str, Colour] = {"path-full": "green", "unknown": "grey"}
     bars = [
         Line(
             finding.title,
             diagnosis.transfer.start_s + np.array([finding.from_s, finding.to_s], dtype=float),
             np.full(2, float(lanes.index(finding.cause))),
-            colours.get(finding.cause, "orange"),
+            _COLOURS[tone(finding)],
             "span",
         )
         for finding in diagnosis.findings

@@ -5,26 +5,27 @@ from dataclasses import dataclass
 import numpy as np
 
 from tcpdiag.model.columns import Limit
+from tcpdiag.model.report import Diagnosis
 from tcpdiag.model.series import Floats
 from tcpdiag.model.transfer import Transfer
+from tcpdiag.views.html.budget import budget_plot
 from tcpdiag.views.html.grid import Grid, highest, lowest, mean, plotted_streams, ratio, total
-from tcpdiag.views.html.plot import Colour, Line, Plot, rule
+from tcpdiag.views.html.plot import Colour, Plot, log_floor, rule
 from tcpdiag.views.html.signals import MOST_STREAMS, Signals, stream_name
 
 MOST_LAYERS = 16  # more can't be told apart in a stack
 MOST_PICKABLE = 8  # streams that can be viewed alone: the fastest and the slowest
-# A limit this far above the bytes in flight would flatten them on a linear scale.
-LOGARITHMIC_RATIO = 8
 
+# One stream's own timers, in the colours of the budget.
 LIMITS: dict[Limit, tuple[str, Colour]] = {
-    Limit.CWND: ("congestion window", "orange"),
+    Limit.CWND: ("congestion window", "blue"),
     Limit.PEER_WINDOW: ("receiver's window", "green"),
     Limit.SEND_BUFFER: ("send buffer", "purple"),
     Limit.PACING: ("pacing", "teal"),
     Limit.LOCAL_QUEUE: ("local queue", "yellow"),
-    Limit.APPLICATION: ("application", "grey"),
+    Limit.APPLICATION: ("application", "brown"),
     Limit.TIMEOUT: ("timeout", "red"),
-    Limit.NAGLE: ("Nagle's rule", "blue"),
+    Limit.NAGLE: ("Nagle's algorithm", "pink"),
 }
 
 
@@ -37,23 +38,26 @@ class View:
     left_out: list[str]
 
 
-def timeline(transfer: Transfer, grid: Grid, with_single_streams: bool) -> list[View]:
+def timeline(diagnosis: Diagnosis, grid: Grid, with_single_streams: bool) -> list[View]:
+    transfer = diagnosis.transfer
     streams = plotted_streams(transfer)
     names = [stream_name(stream, number) for number, stream in enumerate(streams[:MOST_STREAMS])]
-    views = [_view(f"all {len(streams)} streams", Signals(grid, streams), transfer, names)]
+    together, spent = Signals(grid, streams), budget_plot(diagnosis)
+    views = [_view(f"all {len(streams)} streams", together, spent, transfer, names)]
     if with_single_streams and len(streams) > 1:
         numbers = range(len(streams))
         half = MOST_PICKABLE // 2
         for number in sorted({*numbers[:half], *numbers[-half:]}):
             name = stream_name(streams[number], number)
-            views.append(_view(name, Signals(grid, [streams[number]]), transfer, [name]))
+            alone = Signals(grid, [streams[number]])
+            views.append(_view(name, alone, _limits(alone), transfer, [name]))
     return views
 
 
-def _view(name: str, signals: Signals, transfer: Transfer, names: list[str]) -> View:
-    plots = _goodput(signals, names)
+def _view(name: str, signals: Signals, spent: Plot, transfer: Transfer, names: list[str]) -> View:
+    plots = [spent, *_goodput(signals, names)]
     if signals.senders:
-        plots += [_limits(signals), round_trip(signals, transfer), flight(signals)]
+        plots += [round_trip(signals, transfer), flight(signals)]
         plots += [_pacing(signals), _losses(signals)]
     else:
         plots += [round_trip(signals, transfer)]
@@ -93,7 +97,7 @@ def _limits(signals: Signals) -> Plot:
         for time, (label, colour) in zip(times, LIMITS.values(), strict=True)
         if np.nansum(time) > 0
     ]
-    return Plot("What limited the sender", "%", lines, short=True)
+    return Plot("What limited this stream", "%", lines, short=True)
 
 
 def round_trip(signals: Signals, transfer: Transfer) -> Plot:
@@ -124,7 +128,7 @@ def flight(signals: Signals) -> Plot:
         )
         lines.insert(0, spread)
     plot = Plot("Bytes in flight and their limits", "B", lines, _mean_caption(signals))
-    plot.log_floor = _log_floor(plot.lines)
+    plot.log_floor = log_floor(plot.lines)
     return plot
 
 
@@ -135,7 +139,7 @@ def _pacing(signals: Signals) -> Plot:
         signals.line("delivery rate", mean(signals.at_sender("delivery_bps")), "blue"),
     ]
     plot = Plot("Pacing", "b/s", lines, _mean_caption(signals))
-    plot.log_floor = _log_floor(plot.lines)
+    plot.log_floor = log_floor(plot.lines)
     return plot
 
 
@@ -177,11 +181,3 @@ def _mean_caption(signals: Signals) -> str:
     if len(signals.streams) > MOST_STREAMS:
         return f"Per stream: the mean of the largest {MOST_STREAMS}."
     return "Per stream: the mean of all." if len(signals.streams) > 1 else ""
-
-
-def _log_floor(lines: list[Line]) -> float | None:
-    """A little below the lowest line, if a linear scale would flatten that."""
-    usual = [np.median(line.y[line.y > 0]) for line in lines if (line.y > 0).any()]
-    peak = max((np.nanmax(line.y) for line in lines), default=0)
-    is_wide = usual and peak > LOGARITHMIC_RATIO * min(usual)
-    return float(min(usual)) / LOGARITHMIC_RATIO if is_wide else None

@@ -4,17 +4,17 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
+from tcpdiag.diagnosis.compare.traits import is_chatter
 from tcpdiag.model.report import Diagnosis, Report
 from tcpdiag.model.units import counted, format_bytes, format_rate
-from tcpdiag.views import words
+from tcpdiag.views import budget, words
 from tcpdiag.views.live.recent import RECENT_S, slack_of, total_rate_bps
 from tcpdiag.views.live.streams import stream_table
 from tcpdiag.views.safe import plain
-from tcpdiag.views.terminal import WIDEST_PROSE, paragraph, spread
-from tcpdiag.views.text import is_chatter
+from tcpdiag.views.terminal import WIDEST_PROSE, listing, paragraph, spread
 
-# A gap, a heading, a verdict, a header and two rows: less than this says nothing of use.
-LEAST_BLOCK_LINES = 6
+# A gap, a heading, a budget, a verdict, a header and two rows: less says nothing of use.
+LEAST_BLOCK_LINES = 7
 # A transfer that has been silent this long gives way to those that move.
 ACTIVE_WITHIN_S = 5.0
 # The prose gives way to the table until it has this many lines: a header and eight streams.
@@ -93,11 +93,18 @@ class _Block:
             certainty = words.confidence(finding)
         title.truncate(max(width - certainty.cell_len - 2, 30), overflow="ellipsis")
         verdict = spread(title, certainty, min(width, WIDEST_PROSE))
-        self._head = [Text(), *self._heading(diagnosis), verdict]
+        # One line, so that the rest stays in place as the shares change. The largest come first.
+        spent = list(listing(budget.parts(diagnosis), width - 2, f"  {budget.lead(diagnosis)}"))
+        if len(spent) > 1:
+            spent[0].append(" …")
+        self._head = [Text(), *self._heading(diagnosis), *spent[:1], verdict]
+        open_test = "" if finding.names_a_cause else finding.next_test
         paragraphs = [
             (", ".join(finding.candidates), "  Could be: "),
-            *((each.title, "  Also: ") for each in further),
+            (open_test or "", "  Next test: "),
+            *((title, "  Also: ") for title in dict.fromkeys(each.title for each in further)),
             *((step, "  Fix: ") for step in finding.fix[:1]),
+            (words.ruled_out(finding), "  Ruled out: "),
         ]
         self._summary = list(paragraph(finding.summary, width, "  "))
         self._prose = [list(paragraph(text, width, lead)) for text, lead in paragraphs]
