@@ -43,7 +43,10 @@ def test_it_diagnoses_as_the_command_does():
     assert (transfer.cause, transfer.bytes) == ("receive-window", printed["transfers"][0]["bytes"])
     assert transfer.findings[0].evidence["window_bytes"] == pytest.approx(32_500, rel=0.05)
     assert transfer.findings[0].title.replace("'", "&#39;") in report.to_html()
-    assert "192.0.2.1" not in report.to_html()
+    assert "192.0.2.1" not in report.to_html() + report.to_json()
+    assert (transfer.budget[0].held_by, transfer.findings[0].severity) == ("peer-window", "fault")
+    assert sum(each.share for each in transfer.budget) == pytest.approx(1)
+    assert [each.cause for each in transfer.episodes] == ["receive-window"]
 
 
 def test_columns_hold_the_samples_of_the_span():

@@ -3,7 +3,7 @@ rule_files:
   - alerts.yml
 
 tests:
-  - name: a lasting fault alerts; a full path, a slow tool and a brief fault do not
+  - name: a lasting fault alerts; a full path, a slow tool, a per-flow limit and a brief fault do not
     interval: 1m
     input_series:
       - series: tcpdiag_cause_seconds_total{instance="lossy", cause="path-loss", direction="send"}
@@ -11,6 +11,8 @@ tests:
       - series: tcpdiag_cause_seconds_total{instance="full", cause="path-full", direction="send"}
         values: 0+600x40
       - series: tcpdiag_cause_seconds_total{instance="disk", cause="slow-sender", direction="send"}
+        values: 0+60x40
+      - series: tcpdiag_cause_seconds_total{instance="cloud", cause="per-flow-limit", direction="send"}
         values: 0+60x40
       - series: tcpdiag_cause_seconds_total{instance="brief", cause="policer", direction="send"}
         values: 0x15 60 120x23

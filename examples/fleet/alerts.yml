@@ -1,11 +1,11 @@
 groups:
   - name: tcpdiag-transfers
     rules:
-      # Left out are the causes that are often by design: the tool's own pace, and a set cap.
+      # Left out are the causes whose usual severity is not `fault`: all works as built.
       - alert: TcpdiagTransfersLimited
         expr: |
           sum by (instance, cause) (rate(tcpdiag_cause_seconds_total{
-            cause!~"path-full|unknown|slow-sender|slow-receiver|app-window|short-flows|pacing-cap"
+            cause!~"path-full|unknown|slow-sender|slow-receiver|app-window|short-flows|pacing-cap|per-flow-limit|slow-recovery|cross-traffic"
           }[15m])) > 0.25
         for: 10m
         labels:

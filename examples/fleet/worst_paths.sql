@@ -31,6 +31,7 @@ SELECT sender, receiver, cause,
        arg_max(summary, seconds) AS longest_case
 FROM once JOIN findings USING (transfer_id)
 WHERE cause NOT IN ('path-full', 'unknown') AND confidence != 'low'
+  AND severity IS DISTINCT FROM 'none'  -- such as light traffic
 GROUP BY sender, receiver, cause
 ORDER BY sum(seconds) DESC
 LIMIT 20;

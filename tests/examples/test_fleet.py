@@ -13,7 +13,7 @@ from urllib.parse import urlencode
 import pytest
 from prometheus_client import generate_latest
 
-from tcpdiag.diagnosis import explanations
+from tcpdiag.diagnosis import causes, explanations
 from tcpdiag.formats import load
 from tcpdiag.lab import tools
 from tcpdiag.lab.experiment import built
@@ -179,5 +179,6 @@ def test_alerts_and_the_manual_use_the_names_that_are_served():
     names = set(re.findall(r"# TYPE (tcpdiag_\w+)", served.decode()))
     alerts = (EXAMPLES / "alerts.yml").read_text()
     assert set(re.findall(r"tcpdiag_\w+", alerts)) <= names
-    assert set(re.search(r'cause!~"(.*)"', alerts)[1].split("|")) <= set(explanations())
+    faults = {cause.id for cause in causes.ALL if cause.severity == "fault"}
+    assert set(re.search(r'cause!~"(.*)"', alerts)[1].split("|")) == set(explanations()) - faults
     assert set(re.findall(r"tcpdiag_\w+", MANUAL.read_text("utf-8"))) == names

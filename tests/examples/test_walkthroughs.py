@@ -18,17 +18,12 @@ TESTED = set()
 
 
 def walkthrough(name, seconds):
-    """Losses fall at random, and a short run can leave a verdict open. So each gets one repeat."""
     TESTED.add(name)
 
     def decorate(check):
         @pytest.mark.kernel
         def test(tmp_path):
-            try:
-                check(*run(name, seconds, tmp_path / name))
-            except AssertionError as error:
-                print("run again after:", error)
-                check(*run(name, seconds, tmp_path / "again"))
+            check(*run(name, seconds, tmp_path / name))
 
         return test
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tcpdiag.model.budget import Budget, Holder
 from tcpdiag.model.columns import SOCKET, Limit
 from tcpdiag.model.host import Host, Link
 from tcpdiag.model.report import Diagnosis, Evidence, Finding, Report
@@ -25,6 +26,18 @@ FINDING = Finding(
     fix=[f"On 192.0.2.2, run `{COMMAND}` and start again.", "Or stop setting SO_RCVBUF."],
     expected_bps=940e6,
     next_test="iperf3 -c 192.0.2.2 -P 8",
+    severity="fault",
+    share=0.98,
+)
+OPEN = replace(
+    FINDING,
+    cause="unknown",
+    title="The evidence does not decide",
+    severity="none",
+    fix=[],
+    expected_bps=None,
+    candidates=["path-loss"],
+    ruled_out=["nagle-delay", "app-window", "link-speed", "pacing-cap", "shallow-buffer"],
 )
 HOST = Host(77, "dtn", links={"eth0": Link("eth0", speed_bps=1e9, full_duplex=True)})
 
@@ -54,13 +67,22 @@ def stream(port=40000, bps=12.4e6, *, ending=None, receiver=False, seconds=10, *
     )
 
 
-def diagnosis(streams=None, findings=(FINDING,), **changes):
+def budget(**seconds):
+    """One holder after another, each for so many seconds."""
+    holders = [Holder[name.upper()] for name in seconds]
+    return Budget(np.cumsum([0.0, *seconds.values()]), np.eye(len(Holder))[holders])
+
+
+BUDGET = budget(ramp=0.2, peer_window=9.8)
+
+
+def diagnosis(streams=None, findings=(FINDING,), budget=BUDGET, **changes):
     streams = streams or [stream()]
     size = sum(each.bytes for each in streams)
     seen_from = "sender" if streams[0].sender else "receiver"
     whose = ("192.0.2.1", "192.0.2.2", 5201, 4242, "iperf3", seen_from)
     transfer = Transfer(*whose, 0.0, 10.0, size, size * 0.8, 40.0, 2 * len(streams), streams)
-    return Diagnosis(replace(transfer, **changes), list(findings))
+    return Diagnosis(replace(transfer, **changes), list(findings), budget=budget)
 
 
 def report(*diagnoses, seconds=10.0, **fields):

@@ -1,12 +1,12 @@
 import json
 import math
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 
-from tcpdiag.model.report import Evidence
+from tcpdiag.model.report import Episode, Evidence
 from tcpdiag.views.json import render_json
-from tests.views.reports import FINDING, HOST, diagnosis, report, stream
+from tests.views.reports import FINDING, HOST, OPEN, budget, diagnosis, report, stream
 
 
 def parsed(*diagnoses):
@@ -62,7 +62,23 @@ def test_what_was_not_measured_is_null():
     assert [each["value"] for each in evidence] == [None, None, 3, True, [4]]
 
 
-def test_an_unknown_verdict_lists_its_candidates():
-    finding = replace(FINDING, cause="unknown", candidates=["path-loss", "bad-leg"])
-    (transfer,) = parsed(diagnosis(findings=[finding]))["transfers"]
-    assert transfer["findings"][0]["candidates"] == ["path-loss", "bad-leg"]
+def test_an_unknown_verdict_lists_its_candidates_and_what_is_ruled_out():
+    (finding,) = parsed(diagnosis(findings=[OPEN]))["transfers"][0]["findings"]
+    assert_holds(finding, candidates=["path-loss"], ruled_out=OPEN.ruled_out, severity="none")
+
+
+def test_a_budget_sums_to_one_although_its_shares_are_rounded():
+    spent = budget(send_buffer=1, stall=1, unobserved=1, ramp=1e-9)
+    assert parsed(diagnosis(budget=spent))["transfers"][0]["budget"] == [
+        {"held_by": "send-buffer", "share": 0.333334},
+        {"held_by": "stall", "share": 0.333333},
+        {"held_by": "unobserved", "share": 0.333333},
+    ]
+
+
+def test_findings_and_episodes_say_how_bad_it_was():
+    episode = Episode("path-stalls", "high", "fault", 2, 6, 3.5, None)
+    seen = replace(diagnosis(findings=[replace(FINDING, at_least_bps=5e7)]), episodes=[episode])
+    (transfer,) = parsed(seen)["transfers"]
+    assert_holds(transfer["findings"][0], severity="fault", share=0.98, at_least_bps=50_000_000)
+    assert transfer["episodes"] == [asdict(episode)]

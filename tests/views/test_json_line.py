@@ -5,11 +5,12 @@ from dataclasses import fields, replace
 import pytest
 
 from tcpdiag.diagnosis import diagnose
+from tcpdiag.model.report import Episode
 from tcpdiag.model.trace import FlowFacts
 from tcpdiag.views.json import report_to_dict
 from tcpdiag.views.json_line import LineWriter
 from tests.model.crowds import last_trace, mixed_calls
-from tests.views.reports import FINDING, HOST, diagnosis, report, stream
+from tests.views.reports import FINDING, HOST, budget, diagnosis, report, stream
 
 
 def assert_same(shown, writer=None):
@@ -43,3 +44,12 @@ def test_a_writer_follows_findings_that_change():
     writer = LineWriter()
     for number in range(20):
         assert_same(report(diagnosis(findings=[replace(FINDING, summary=str(number))])), writer)
+
+
+def test_a_writer_follows_a_budget_and_episodes_that_change_under_the_same_findings():
+    writer, first = LineWriter(), diagnosis()
+    for number in range(1, 20):
+        episodes = [Episode("policer", "low", "fault", 0, number, None, None)]
+        spent = budget(ramp=1, stall=number)
+        shown = report(first, replace(first, budget=spent), replace(first, episodes=episodes))
+        assert_same(shown, writer)

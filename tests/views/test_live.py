@@ -12,7 +12,7 @@ from tcpdiag.views.live.lines import progress_lines
 from tcpdiag.views.live.recent import total_rate_bps
 from tcpdiag.views.live.screen import screen_lines
 from tests.model.crowds import Call, last_trace, run_of_calls
-from tests.views.reports import COMMAND, FINDING, diagnosis, report, stream
+from tests.views.reports import COMMAND, FINDING, OPEN, budget, diagnosis, report, stream
 
 TIMES = np.linspace(0, 10, 101)
 
@@ -129,3 +129,17 @@ def test_a_sample_that_a_coarse_capture_holds_back_is_not_shown_as_a_stop(is_coa
     assert rate in row_of(seen)
     assert rate in screen(seen)[2]
     assert rate in next(progress_lines(seen, 13.0)).plain
+
+
+def test_the_budget_takes_one_line_above_the_verdict():
+    spent = budget(congestion_control=4, application=3, local_queue=2, recovery=1)
+    lines = screen(report(diagnosis(budget=spent)))
+    assert lines[3].startswith("  Time limited by: congestion control 40%, application")
+    assert lines[3].endswith("30%, …")
+    assert lines[4].endswith("fault: receive-window, high confidence")
+
+
+def test_an_open_verdict_shows_the_test_that_settles_it():
+    lines = screen(report(diagnosis(findings=[OPEN])))
+    assert f"  Next test: {OPEN.next_test}" in lines
+    assert any(line.startswith("  Ruled out: shallow-buffer") for line in lines)

@@ -1,15 +1,18 @@
 import io
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from rich.console import Console
 
+from tcpdiag.model.budget import Holder
 from tcpdiag.model.report import Evidence
 from tcpdiag.model.transfer import Unlisted
+from tcpdiag.views.budget import NAMES
 from tcpdiag.views.safe import plain
 from tcpdiag.views.terminal import show
 from tcpdiag.views.text import render_report
-from tests.views.reports import COMMAND, FINDING, diagnosis, report, stream
+from tests.views.reports import COMMAND, FINDING, OPEN, budget, diagnosis, report, stream
 
 
 def text_of(report):
@@ -25,8 +28,9 @@ def test_a_verdict_gives_the_cause_then_the_numbers_then_the_fix():
 EXPECTED = f"""\
 192.0.2.1 → 192.0.2.2:5201   iperf3, 1 stream, 10 s   12.4 Mb/s   RTT 40 ms
 15.5 MB delivered, 2 segments resent, seen from the sender
+Time limited by: receiver's window 98%, slow start 2%
 
-  The receiver's window is too small             receive-window, high confidence
+  The receiver's window is too small      fault: receive-window, high confidence
   It never grew past 62 KB, and 62 KB every 40 ms is 12.4 Mb/s. It held the
   transfer back 98% of the time. Nothing was lost or queued.
 
@@ -104,3 +108,44 @@ def test_connections_that_are_kept_only_as_totals_are_counted():
     text = text_of(report(folded))
     assert "iperf3, 1000 streams" in text
     assert "… and 998 more with 1 GB, kept only as totals" in text
+
+
+def test_the_budget_puts_what_was_not_seen_last_and_drops_slivers():
+    spent = budget(unobserved=6, stall=3.95, ramp=0.05)
+    text = text_of(report(diagnosis(budget=spent)))
+    assert "\nTime limited by: stalls (no ACKs) 40%, not seen 60%\n" in text
+
+
+def test_a_budget_of_which_nothing_was_seen_is_left_out():
+    assert "limited by" not in text_of(report(diagnosis(budget=budget(unobserved=10))))
+
+
+def test_an_instant_has_no_length_and_no_shares_of_time():
+    text = text_of(report(diagnosis(budget=budget(peer_window=1), seconds=0), seconds=0))
+    assert "At that instant, limited by: receiver's window\n" in text
+    assert " 0 ms" not in text
+
+
+def test_the_manual_lists_every_holder():
+    manual = (Path(__file__).parents[2] / "docs/reports.md").read_text("utf-8")
+    for holder in Holder:
+        assert f"| `{holder.id}` | {NAMES[holder]} |" in manual
+
+
+def test_an_open_verdict_rules_out_look_alikes_first_and_counts_the_rest():
+    text = text_of(report(diagnosis(findings=[OPEN])))
+    assert "  Ruled out: shallow-buffer, nagle-delay, app-window, and 2 more\n" in text
+    assert "  unknown, high confidence\n" in text
+
+
+def test_a_brief_finding_gives_its_share_and_a_bound_stands_in_for_a_prediction():
+    brief = replace(FINDING, share=0.25, expected_bps=None, at_least_bps=50e6)
+    text = text_of(report(diagnosis(findings=[brief])))
+    assert "Explains:  25% of the time" in text
+    assert "Expect:    at least 50 Mb/s after the fix" in text
+
+
+def test_the_healthy_time_around_a_fault_does_not_say_that_there_is_nothing_to_fix():
+    healthy = replace(FINDING, cause="path-full", severity="none", fix=["Nothing to fix."])
+    assert "Nothing to fix" in text_of(report(diagnosis(findings=[healthy])))
+    assert "Nothing to fix" not in text_of(report(diagnosis(findings=[FINDING, healthy])))

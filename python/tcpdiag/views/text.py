@@ -157,7 +157,7 @@ def _details(finding: Finding, width: int) -> Iterator[Text]:
             yield line
     yield from paragraph(words.explained(finding), width, _label("Explains"))
     yield from paragraph(", ".join(finding.candidates), width, _label("Could be"))
-    yield from paragraph(words.ruled_out(finding), width, _label("Ruled out"))
+    yield from listing(words.ruled_out(finding), width, _label("Ruled out"))
     for index, step in enumerate(finding.fix):
         yield from paragraph(step, width, " " * _LABEL_WIDTH if index else _label("Fix"))
     yield from paragraph(words.expectation(finding), width, _label("Expect"))

@@ -101,9 +101,9 @@ def confidence(finding: Finding) -> Text:
     return Text(f"{finding.confidence} confidence", "" if finding.confidence == "high" else "dim")
 
 
-def tag(finding: Finding) -> Text:
+def tag(finding: Finding, *, with_severity: bool = True) -> Text:
     """With the ID that `explain` takes."""
-    severity = "" if finding.severity == "none" else f"{finding.severity}: "
+    severity = f"{finding.severity}: " if with_severity and finding.severity != "none" else ""
     return Text.assemble(severity, (f"{finding.cause}, ", "dim"), confidence(finding))
 
 
@@ -120,15 +120,14 @@ def explained(finding: Finding) -> str:
     return f"{finding.share:.0%} of the time"
 
 
-def ruled_out(finding: Finding) -> str:
+def ruled_out(finding: Finding) -> list[str]:
     """A few, and first those that a reader would suspect beside the candidates."""
-    if not finding.ruled_out:
-        return ""
+    if len(finding.ruled_out) <= LISTED_RULED_OUT:
+        return finding.ruled_out
     about = explanations()
     alike = {other for cause in finding.candidates for other in about[cause].look_alikes}
     ranked = sorted(finding.ruled_out, key=lambda cause: cause not in alike)
-    more = len(ranked[LISTED_RULED_OUT:])
-    return ", ".join(ranked[:LISTED_RULED_OUT]) + f" and {more} more" * bool(more)
+    return [*ranked[: LISTED_RULED_OUT - 1], f"and {len(ranked) - LISTED_RULED_OUT + 1} more"]
 
 
 def span(finding: Finding) -> str:

@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from tcpdiag.diagnosis import explanations
 from tcpdiag.diagnosis.compare import compare
 from tcpdiag.model.errors import InputError
 from tcpdiag.model.host import Host, Link
@@ -67,6 +68,8 @@ LOSSY = run("path-loss", 3.5, loss=0.01, cc="reno")
         (run("mtu-blackhole", 0), run("path-full", 90), "yes", None),
         (run("slow-sender", 25), run("slow-sender", 90, streams=5), "perhaps", None),
         (run("slow-sender", 25), run("slow-sender", 90), "no", None),
+        (run("per-flow-limit", 25), run("per-flow-limit", 99, streams=4), "perhaps", None),
+        (run("path-stalls", 25), run("path-full", 90), "yes", None),
         # A window that grew fourfold beside the rate is no cause if it never held anything back.
         (run("path-full", 10, window=1e6), run("path-full", 40, window=4e6), "no", None),
     ],
@@ -199,3 +202,20 @@ def test_a_mended_link_explains_the_gain_whether_or_not_it_is_the_hosts(own_link
 
     pair = judged(on_link("link-speed", 94, own_link_bps), on_link("path-full", 940, 1e9))
     assert (pair.judgement.explained, pair.predicted_ratio) == ("yes", predicted)
+
+
+def test_a_small_transfer_is_compared_only_if_it_broke_or_nothing_else_is_left():
+    login, broken = run("short-flows", 0.01), run("mtu-blackhole", 0)
+
+    def compared(*diagnoses):
+        runs = compare([("a", report(*diagnoses)), ("b", report(SMALL))]).runs
+        return [each.diagnosis for each in runs[:-1]]
+
+    assert compared(login, broken) == [broken]
+    assert compared(LOSSY, run("short-flows", 0.07)) == [LOSSY]
+    assert compared(login) == [login]
+
+
+def test_what_a_cause_varies_with_is_a_condition_of_a_run():
+    declared = {name for about in explanations().values() for name in about.varies_with}
+    assert declared <= judged(SMALL, LOSSY).before.conditions.keys()

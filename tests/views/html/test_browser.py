@@ -7,6 +7,7 @@ from PIL import Image
 
 from tcpdiag.diagnosis.compare import compare
 from tcpdiag.model.host import Host
+from tcpdiag.model.proof import Bar, Proof
 from tcpdiag.model.report import Evidence
 from tcpdiag.views.html import render_html
 from tcpdiag.views.html.compare import render_comparison_html
@@ -80,6 +81,8 @@ def hostile_report(bps):
     each = replace(each, sender=replace(each.sender, host=host))
     words = dict.fromkeys(("title", "summary", "next_test"), HOSTILE)
     finding = replace(FINDING, **words, fix=[f"`{HOSTILE}`"], evidence=[Evidence(HOSTILE, HOSTILE)])
+    proof = Proof("Bars", "", HOSTILE, bars=[Bar(HOSTILE, 1, HOSTILE, True)])
+    finding = replace(finding, proof=proof)
     peers = (HOSTILE, "\x1b[2J\u202e\udc80")
     diagnoses = [diagnosis([each], [finding], receiver=peer, comm=HOSTILE) for peer in peers]
     return report(*diagnoses, warnings=[HOSTILE], notes=[HOSTILE])
@@ -88,6 +91,7 @@ def hostile_report(bps):
 def test_hostile_names_stay_text(opened):
     page = opened(render_html(hostile_report(1e7)))
     assert page.text_content(".annotation-text") == HOSTILE
+    assert plot(page, "Bars").locator(".bartext").text_content() == HOSTILE
     peers = plot(page, "Goodput to each host")
     peers.hover()
     assert HOSTILE[:30] in peers.locator(".hoverlayer .legend").text_content()

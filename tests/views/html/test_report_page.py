@@ -3,22 +3,20 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tcpdiag.diagnosis import explanations
 from tcpdiag.model.columns import LINK, SOCKET
 from tcpdiag.model.host import Host
-from tcpdiag.model.report import Evidence
+from tcpdiag.model.proof import Bar, Proof
 from tcpdiag.model.series import Kind, Series
 from tcpdiag.views.html import peers, render_html
 from tests.views.html.pages import plots_of
-from tests.views.reports import FINDING, diagnosis, report, stream
+from tests.views.reports import FINDING, OPEN, budget, diagnosis, report, stream
 
 TIMES = np.linspace(0, 10, 101)
 DAY_S = 86_400
 
 
-def page(streams=None, cause="receive-window", evidence=(), **changes):
-    finding = replace(FINDING, cause=cause, evidence=list(evidence))
-    return render_html(report(diagnosis(streams, [finding], **changes)))
+def page(streams=None, **changes):
+    return render_html(report(diagnosis(streams, **changes)))
 
 
 def with_samples(each, columns, **changes):
@@ -43,7 +41,7 @@ def test_plots_hold_what_was_measured():
     assert plots["Goodput, stacked"]["total"][1] == pytest.approx(40e6, rel=1e-3)
     assert plots["Goodput of each stream"]["port 1"][1] == pytest.approx(10e6, rel=1e-3)
     assert plots["Round-trip time"]["floor"][1] == pytest.approx(40)
-    assert plots["What limited the sender"].keys() == {"receiver's window"}
+    assert plots["What limited this stream"].keys() == {"receiver's window"}
     cwnd = plots["Bytes in flight and their limits"]["congestion window"]
     assert cwnd[1] == pytest.approx(144_800, rel=1e-3)
     times, resent = plots["Losses, in segments"]["retransmitted"]
@@ -51,9 +49,11 @@ def test_plots_hold_what_was_measured():
 
 
 def test_what_a_source_lacks_is_left_out_with_a_word():
-    html = page([with_samples(stream(), {"time_s": TIMES, "acked_bytes": TIMES * 1e6})])
+    bare = with_samples(stream(), {"time_s": TIMES, "acked_bytes": TIMES * 1e6})
+    html = page([bare], budget=budget(unobserved=10))
+    assert "Time limited by" not in html
     assert plots_of(html).keys() == {"Findings", "Goodput"}
-    assert "doesn't hold them: What limited the sender; Round-trip time;" in html
+    assert "doesn't hold them: Where the time went; Round-trip time;" in html
 
 
 def test_a_single_instant_gets_its_verdict_and_no_plotting_library():
@@ -81,34 +81,45 @@ def test_a_finding_is_marked_where_it_happened():
     assert marks[FINDING.title][0].tolist() == [3, 5]
 
 
-def test_a_window_limit_is_shown_as_window_over_rtt():
-    proof = plots_of(page([stream(peer_window_bytes=62_000)]))
-    lines = proof["Goodput against the receiver's window ÷ RTT"]
-    assert lines["the receiver's window ÷ RTT"][1] == pytest.approx(12.4e6, rel=1e-3)
+def proven(proof):
+    return render_html(report(diagnosis(findings=[replace(FINDING, proof=proof)])))
 
 
-def test_a_bad_leg_is_shown_as_streams_ranked_by_rate():
-    streams = [stream(1, 2e6), stream(2, 40e6), stream(3, 1e6), stream(4, 50e6)]
-    html = page(streams, "bad-leg", [Evidence("slow_sender_ports", [1, 3])])
-    ranks, rates = plots_of(html)["Streams ranked by rate"]["slow"]
-    assert ranks.tolist() == [2, 3]
+def test_a_proof_is_drawn_with_its_lines_levels_and_dots():
+    losses = np.where(TIMES == 5, 60.0, np.nan)
+    proof = Proof("Why", "ms", "Read it so.", TIMES, {"RTT": TIMES}, {"loss": losses}, {"floor": 4})
+    html = proven(proof)
+    lines = plots_of(html)["Why"]
+    assert "Read it so." in html
+    assert lines["RTT"][1] == pytest.approx(TIMES, rel=1e-3)
+    assert lines["floor"][1].tolist() == [4, 4]
+    assert lines["loss"][0][lines["loss"][1] == 60].tolist() == [5]
+
+
+def test_a_proof_of_bars_sets_the_marked_ones_apart():
+    bars = [Bar("1", 40e6, "0%", False), Bar("2", 2e6, "3%", True), Bar("3", 1e6, "4%", True)]
+    places, rates = plots_of(proven(Proof("Ranked", "b/s", "", bars=bars)))["Ranked"]["affected"]
+    assert places.tolist() == [1, 2]
     assert rates == pytest.approx([2e6, 1e6], rel=1e-3)
 
 
-def test_a_policer_is_shown_as_its_bucket_line():
-    html = page(None, "policer", [Evidence("policed_bps", 8e6), Evidence("bucket_bytes", 2e6)])
-    lines = plots_of(html)["Delivered bytes against the token bucket"]
-    times, allowed = lines["8 Mb/s after a bucket of 2 MB"]
-    assert allowed == pytest.approx((2e6 + 1e6 * times) * 1448 / 1514, rel=5e-3)
+def test_a_proof_with_nothing_measured_is_left_out():
+    assert 'class="proof"' not in proven(Proof("Why", "B", "", TIMES, {"x": TIMES * np.nan}))
 
 
-@pytest.mark.parametrize("cause", sorted(explanations().keys() - {"unknown"}))
-def test_every_cause_has_a_proof_which_thin_sources_go_without(cause):
-    rich = with_samples(stream(), noise(np.random.default_rng(1), TIMES))
-    assert 'class="proof"' in page([rich], cause, [Evidence("policed_bps", 8e6)])
-    bare = with_samples(stream(), {"time_s": TIMES, "acked_bytes": TIMES})
-    for thin in (bare, stream(receiver=True)):
-        assert "Goodput" in plots_of(page([thin], cause, rtt_min_ms=None))
+def test_the_budget_is_a_bar_and_is_stacked_where_it_was_spent():
+    html = page(budget=budget(ramp=1, stall=3, peer_window=6), start_s=2.0)
+    assert "stalls (no ACKs) 30%" in html
+    layers = plots_of(html)["Where the time went"]
+    times, stalled = layers["stalls (no ACKs)"]
+    assert times[stalled > 50][[0, -1]] == pytest.approx([3, 6], abs=0.02)
+    assert sum(percent for _, percent in layers.values()) == pytest.approx(100, rel=1e-3)
+
+
+def test_a_page_gives_severity_and_all_that_is_ruled_out():
+    html = render_html(report(diagnosis(findings=[replace(FINDING, severity="limit"), OPEN])))
+    assert 'class="finding limit"' in html and 'class="finding open"' in html
+    assert ", ".join(OPEN.ruled_out) in html
 
 
 def test_many_peers_are_shown_beside_the_interfaces_counter():
@@ -128,7 +139,8 @@ def test_many_peers_are_shown_beside_the_interfaces_counter():
 
 
 def test_a_long_list_of_transfers_folds_and_a_small_broken_one_is_still_plotted():
-    healthy = [diagnosis(findings=[replace(FINDING, cause="path-full")]) for _ in range(50)]
+    full = replace(FINDING, cause="path-full", severity="none")
+    healthy = [diagnosis(findings=[full]) for _ in range(50)]
     broken = diagnosis(findings=[replace(FINDING, cause="mtu-blackhole", where="path")], bytes=0)
     html = render_html(report(*healthy, broken))
     assert "<summary>39 more</summary>" in html

@@ -67,13 +67,6 @@ class Grid:
         rates = 8 * self.rate((s.flow.samples, s.progress_column) for s in arriving or streams)
         return rates if arriving else 0 * rates
 
-    def running_total(self, counters: Iterable[tuple[Series, str]]) -> Floats:
-        """At each of `edges`."""
-        rises = self.rise(counters)
-        if np.isnan(rises).all():
-            return np.full(len(self.edges), np.nan)
-        return np.concatenate([[0.0], np.nancumsum(rises)])
-
     def level(self, series: Series, *names: str) -> Floats:
         """The first of these columns that the series has. Rows in one bin give their extreme."""
         name = next((name for name in names if series.has(name)), None)

@@ -56,6 +56,8 @@ function trace(line) {
         fill: "toself", fillcolor: `${color}40`, line: { color: `${color}60`, width: 0.6 },
         hoverinfo: "skip",
       };
+    case "wide":
+      return { ...common, line: { color: `${color}90`, width: 5 } };
     case "dots":
       return { ...common, mode: "markers", marker: { color, size: 6, opacity: 0.7 } };
     case "bars":
@@ -139,13 +141,11 @@ function layout(plot, axis, element) {
   let xaxis;
   if (plot.xUnit === null) {
     xaxis = timeAxis(axis.range, axis.startedAt);
-  } else if (plot.categories.length) {
+  } else {
     xaxis = {
       tickvals: [...plot.categories.keys()], ticktext: plot.categories.map(literal),
       showgrid: false, zeroline: false, fixedrange: true, automargin: true,
     };
-  } else {
-    xaxis = { ...quantityAxis(plot.xUnit), title: { text: plot.xTitle }, automargin: true };
   }
   if (isLanes) {
     Object.assign(yaxis, { visible: false, range: [plot.categories.length - 0.5, -0.5] });

@@ -10,7 +10,7 @@ import numpy as np
 from tcpdiag.model.series import Floats, Indexes
 from tcpdiag.views.safe import plain
 
-Style = Literal["line", "dashed", "thin", "stack", "band", "dots", "bars", "span"]
+Style = Literal["line", "dashed", "thin", "wide", "stack", "band", "dots", "bars", "span"]
 Colour = Literal[
     "blue", "orange", "green", "purple", "red", "teal", "yellow", "grey", "brown", "pink"
 ]
@@ -43,7 +43,6 @@ class Plot:
     lines: list[Line]
     caption: str = ""
     x_unit: str | None = None  # None is the shared time axis
-    x_title: str = ""
     categories: list[str] = field(default_factory=list)  # names for x = 0, 1, 2...
     log_floor: float | None = None  # where a logarithmic y axis starts
     short: bool = False
@@ -79,7 +78,6 @@ def pack(plots: Iterable[Plot]) -> list[dict[str, Any]]:
         {
             "unit": plot.unit,
             "xUnit": plot.x_unit,
-            "xTitle": plot.x_title,
             "categories": [plain(name) for name in plot.categories],
             "logFloor": plot.log_floor,
             "sideBySide": plot.side_by_side,

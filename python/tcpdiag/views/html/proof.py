@@ -13,15 +13,17 @@ _LEVELS: tuple[Colour, ...] = ("grey", "red", "teal")
 
 
 def proof_plot(proof: Proof) -> Plot:
-    if proof.times_s is None:
+    if proof.times_s is None or not proof.lines:
         return _bars(proof)
     times = proof.times_s
-    colours: list[Colour] = ["blue", *_REFERENCES]
+    measured, *others = proof.lines.items()
+    # What was measured lies on top, and what it is held against still shows where they coincide.
     lines = [
-        Line(label, times, values, colour)
-        for (label, values), colour in zip(proof.lines.items(), cycle(colours))
+        Line(label, times, values, colour, "wide")
+        for (label, values), colour in zip(others, cycle(_REFERENCES))
     ]
-    lines = [*lines[1:], *lines[:1]]  # what was measured lies on top
+    lines.append(Line(measured[0], times, measured[1], "blue"))
+    lines = [line for line in lines if np.isfinite(line.y).any()]
     # A window far above what is in flight would flatten it. Totals must stay straight lines.
     is_rising = all((np.diff(line.y[np.isfinite(line.y)]) >= 0).all() for line in lines)
     floor = None if is_rising else log_floor(lines)

@@ -21,8 +21,7 @@ class Signals:
         self.receivers = [stream.receiver.samples for stream in streams if stream.receiver]
 
     def line(self, label: str, y: Floats, colour: Colour | int, style: Style = "line") -> Line:
-        x = self.grid.edges if len(y) == len(self.grid.edges) else self.grid.times
-        return Line(label, x, y, colour, style)
+        return Line(label, self.grid.times, y, colour, style)
 
     def band(self, label: str, low: Floats, high: Floats, colour: Colour) -> Line:
         both = np.isfinite(low + high)
@@ -32,14 +31,8 @@ class Signals:
     def goodput_bps(self) -> Floats:
         return self.grid.goodput_bps(self.streams)
 
-    def delivered_bytes(self) -> Floats:
-        return self.grid.running_total((s.flow.samples, s.progress_column) for s in self.streams)
-
     def rate(self, ends: list[Series], counter: str) -> Floats:
         return self.grid.rate((series, counter) for series in ends)
-
-    def running_total(self, ends: list[Series], counter: str) -> Floats:
-        return self.grid.running_total((series, counter) for series in ends)
 
     def timeouts_on(self, line: Line, colour: Colour) -> Line:
         """A dot on the line at each sample that counted a timeout."""

@@ -88,9 +88,9 @@ class _Block:
         self._unlisted = diagnosis.transfer.unlisted.connections
         finding, *further = diagnosis.findings
         title = Text(f"  {plain(finding.title)}", words.verdict_style(finding))
-        certainty = words.tag(finding)
-        if title.cell_len + 2 + certainty.cell_len > width:
-            certainty = words.confidence(finding)
+        tags = (words.tag(finding), words.tag(finding, with_severity=False))
+        fitting = (tag for tag in tags if title.cell_len + 2 + tag.cell_len <= width)
+        certainty = next(fitting, words.confidence(finding))
         title.truncate(max(width - certainty.cell_len - 2, 30), overflow="ellipsis")
         verdict = spread(title, certainty, min(width, WIDEST_PROSE))
         # One line, so that the rest stays in place as the shares change. The largest come first.
@@ -104,7 +104,7 @@ class _Block:
             (open_test or "", "  Next test: "),
             *((title, "  Also: ") for title in dict.fromkeys(each.title for each in further)),
             *((step, "  Fix: ") for step in finding.fix[:1]),
-            (words.ruled_out(finding), "  Ruled out: "),
+            (", ".join(words.ruled_out(finding)), "  Ruled out: "),
         ]
         self._summary = list(paragraph(finding.summary, width, "  "))
         self._prose = [list(paragraph(text, width, lead)) for text, lead in paragraphs]
