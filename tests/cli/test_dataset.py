@@ -72,6 +72,11 @@ def test_rows_say_what_the_report_says(fleet):
     )
     assert (summary, fix) == (wanted["findings"][0]["summary"], wanted["findings"][0]["fix"])
     assert json.loads(evidence)["slow_sender_ports"] == [31004, 31008]
+    columns = ["budget", "episodes", "findings.severity", "share"]
+    joined = "<findings> AS findings JOIN <transfers> USING (transfer_id) WHERE rank = 1"
+    assert query(fleet, f"SELECT {', '.join(columns)} FROM {joined}") == [
+        (wanted["budget"], wanted["episodes"], "fault", wanted["findings"][0]["share"])
+    ]
     modes = {stat.S_IMODE(path.stat().st_mode) for path in (fleet, *fleet.rglob("*.parquet"))}
     assert modes == {0o700, 0o600}
 
