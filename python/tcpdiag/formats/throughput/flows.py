@@ -52,10 +52,12 @@ def _trace(source: Source, pairs: list[Pair]) -> Trace:
             ran_alongside = 0 <= dated_s < clock_s - DATE_SLACK_S
             start_s = dated_s if ran_alongside else max(clock_s, dated_s)
         added = [
-            replace(flow, samples=flow.samples.shifted(start_s))
+            flow
             for sending in (not near.is_server, bool(near.is_server))
             for flow in _job_flows(near, far, sending, ids)
         ]
+        for flow in added:  # in place, since a long log's rows are most of the memory
+            flow.samples["time_s"][:] += start_s
         flows += added
         limits.check_flow_count(len(flows))
         clock_s = max(clock_s, *(float(flow.samples["time_s"][-1]) for flow in added))
@@ -123,7 +125,7 @@ def _job_flows(near: Run, far: Run | None, sending: bool, ids: Iterator[int]) ->
                 both.append(far_stream)
     stated = [stream_totals(both) for both in ends]
     settings = near.settings
-    cwnd_bytes = [_series(both[0 if sending else -1])["cwnd_segments"] for both in ends]
+    cwnd_bytes = [_series(both[0 if sending else -1])["cwnd_segments"].copy() for both in ends]
     job = _job(near, far, sending)
     job = replace(
         job,
