@@ -1,20 +1,24 @@
 """What must and must not be mended, on packets whose truth is known."""
 
 import io
+import pathlib
 from dataclasses import replace
 from ipaddress import ip_network
 
 import numpy as np
 import pytest
 
-from tcpdiag.formats import limits
+from tcpdiag.formats import limits, load
 from tcpdiag.formats.pcap import captures_among, read_pcap, reader
 from tcpdiag.model.errors import InputError
 from tcpdiag.model.filters import Filters
+from tcpdiag.model.transfers.grouping import group
+from tcpdiag.model.transfers.joining import join
 from tests.formats.pcap.simulation import Path, simulate
 from tests.formats.pcap.test_decode import cooked, cooked_2, totals
 from tests.formats.pcap.wire import MSS, Packet, Route, frames, handshake, pcap, read
 
+FILES = pathlib.Path(__file__).with_name("files")
 SEGMENTS = 600
 RUN = simulate(Path(chunk_packets=SEGMENTS, loss_share=0.02))
 EXPECTED = [SEGMENTS * MSS, RUN.sent, RUN.dropped, SEGMENTS]
@@ -65,6 +69,24 @@ def test_both_sides_of_a_nat_are_one_connection():
     capture = by_time(frames(RUN.at_sender), later(frames(RUN.at_sender, outside), 1e-5))
     (flow,) = read(pcap(capture)).flows
     assert totals(flow) == EXPECTED
+
+
+@pytest.mark.parametrize("numbers", [(0, 0), (1000, 5000)])
+def test_connections_with_the_same_first_numbers_stay_apart(numbers):
+    """As in a simulator's capture of clients at several distances."""
+    same = Route(sender_isn=numbers[0], receiver_isn=numbers[1])
+    routes = [replace(same, sender=f"192.0.2.{n}", sender_ttl=64 - n // 3) for n in range(1, 5)]
+    trace = read(pcap(by_time(*(frames(RUN.at_sender, route) for route in routes))))
+    transfers = sorted((each.sender, each.bytes) for each in group(join([trace])))
+    assert transfers == [(route.sender, SEGMENTS * MSS) for route in routes]
+
+
+def test_a_packet_lost_before_a_timeout_stays_in_the_senders_half_of_a_merge():
+    """A real stream of `capture_lan`, with the receiver's clock 0.2 s behind. The figures are
+    those of the sender's capture alone."""
+    (flow,) = load(str(FILES / "merged-timeout.pcap.xz")).flows
+    counts = [flow.samples.total(name) for name in ("sent_segments", "retransmitted_segments")]
+    assert counts == [421, 48]
 
 
 @pytest.mark.parametrize("strip", [iter, unstamped])

@@ -9,6 +9,7 @@ from tcpdiag.formats.pcap.segment import ACK, FIN, RST, SYN, Segment, distance
 
 COPY_S = 0.001  # between two sightings on one host or switch, with no queue between them
 LEAST_SKEW_S = 200e-6  # hosts delay their own packets by as much
+USUAL_TICK_S = 0.001  # of TCP's timestamps
 MOST_SIGHTINGS = 4  # a bridge over a VLAN over a bond, and the bond's member
 REMEMBERED_PACKETS = 2048
 LEAST_WITNESSES = 3  # fewer packets may be strays that the network doubled or delayed
@@ -211,10 +212,24 @@ class Untangler:
     def turn(self, segment: Segment) -> int:
         if segment.flags & RST:
             return self._turn_of_reset()
-        for turn, sighting in enumerate(self._sightings):
-            if sighting.takes(segment, self._trailing):
+        for turn in range(self._is_only_in_second(segment), MOST_SIGHTINGS):
+            if self._sightings[turn].takes(segment, self._trailing):
                 return turn
         return MOST_SIGHTINGS
+
+    def _is_only_in_second(self, segment: Segment) -> bool:
+        """The receiver's capture may lead. What is dropped before a timeout is then newer than
+        all that it holds, and only its timestamp tells on whose clock it was seen."""
+        one, other = (sighting.newest for sighting in self._sightings[:2])
+        if not (self._trailing and one and other and one.stamp and other.stamp and segment.stamp):
+            return False
+        if distance(other.stamp, one.stamp) < 0 or distance(segment.stamp, other.stamp) < 0:
+            return False
+        first_off_s, second_off_s = (
+            abs(segment.time_s - time_s - USUAL_TICK_S * distance(segment.stamp, stamp))
+            for time_s, stamp in ((one.time_s, one.stamp), (other.time_s, other.stamp))
+        )
+        return first_off_s > 2 * (second_off_s + 2 * USUAL_TICK_S)
 
     def _turn_of_reset(self) -> int:
         """Resets come in runs and are all alike, so each ends a sighting that has seen the rest."""

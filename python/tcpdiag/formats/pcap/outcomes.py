@@ -13,7 +13,8 @@ WHOLE_SHARE = 0.9  # of what the fullest vantage saw; captures start and stop a 
 
 def one_of_each(connections: list[list[Outcome]]) -> list[Outcome]:
     """Of each connection's vantages, the one nearest the sender, which knows most."""
-    whole = [_whole(outcomes) for outcomes in _without_translations(connections)]
+    distinct = _without_translations(_without_fixed_numbers(connections))
+    whole = list(map(_whole, distinct))
     # All connections between two hosts must be on one clock, whichever way each of them sends.
     sent: Counter[Hashable] = Counter()
     for outcomes in whole:
@@ -47,13 +48,36 @@ def _whole(outcomes: list[Outcome]) -> list[Outcome]:
     return [outcome for outcome, size in zip(outcomes, seen, strict=True) if size >= least]
 
 
+def _numbers(outcome: Outcome) -> frozenset[int | None]:
+    return frozenset((outcome.facts.local_first_seq, outcome.facts.remote_first_seq))
+
+
+def _without_fixed_numbers(connections: list[list[Outcome]]) -> list[list[Outcome]]:
+    """First numbers name a connection only if they were drawn at random. A simulator, a load
+    generator or an anonymiser gives the same ones to both ends, or to many connections."""
+    uses = Counter((_numbers(first), first.ttls) for first, *_ in connections)
+    fixed = {
+        numbers
+        for (numbers, _), count in uses.items()
+        if None not in numbers and (count > 1 or len(numbers) == 1)
+    }
+
+    def unnumbered(outcome: Outcome) -> Outcome:
+        facts = replace(outcome.facts, local_first_seq=None, remote_first_seq=None)
+        return replace(outcome, facts=facts)
+
+    return [
+        list(map(unnumbered, outcomes)) if _numbers(outcomes[0]) in fixed else outcomes
+        for outcomes in connections
+    ]
+
+
 def _without_translations(connections: list[list[Outcome]]) -> list[list[Outcome]]:
     """A connection seen on both sides of a NAT has two names, but one pair of first numbers."""
     kept: list[list[Outcome]] = []
     by_numbers: dict[Hashable, list[Outcome]] = {}
     for outcomes in connections:
-        facts = outcomes[0].facts
-        numbers = frozenset((facts.local_first_seq, facts.remote_first_seq))
+        numbers = _numbers(outcomes[0])
         twins = by_numbers.setdefault(numbers, outcomes)
         if None not in numbers and twins[0].ttls != outcomes[0].ttls:
             twins += outcomes
