@@ -181,7 +181,8 @@ def test_a_bad_file_is_named_and_the_rest_are_added(fleet, tmp_path, capsys):
     [
         (["--format", "csv"], "--format parquet"),
         (["-o", "-"], "is a folder"),
-        (["-o", "two.rec"], "not a folder"),
+        (["-o", "two.rec"], "also an input"),
+        (["-o", "notes.txt"], "not a folder"),
         (["-o", "no/such"], "create its folder"),
         (["--port", "5201"], "whole files"),
         (["--from", "0"], "whole files"),
@@ -191,6 +192,7 @@ def test_a_bad_file_is_named_and_the_rest_are_added(fleet, tmp_path, capsys):
 def test_what_would_spoil_a_dataset_is_refused(fleet, monkeypatch, capsys, options, phrase):
     monkeypatch.chdir(fleet.parent)
     file = record(fleet.parent / "two.rec")
+    (fleet.parent / "notes.txt").write_text("kept")
     command = ["export", "two.rec", "--dataset", "--format", "parquet", "-o", "fleet", *options]
     assert main(command) == 2
     assert re.fullmatch(f"tcpdiag: .*{phrase}.*\n", capsys.readouterr().err)

@@ -119,7 +119,7 @@ def test_two_labs_at_once_each_see_only_their_own_transfer(start):
 
 @pytest.mark.kernel
 def test_a_run_that_the_machine_held_up_says_so(start):
-    process = start("path-full", "--duration", "3", stderr=subprocess.PIPE)
+    process = start("path-full", "--duration", str(PATIENCE_S), stderr=subprocess.PIPE)
     while not json.loads(process.stdout.readline())["transfers"]:
         pass
     (relay,) = (
@@ -130,6 +130,8 @@ def test_a_run_that_the_machine_held_up_says_so(start):
     os.kill(relay, signal.SIGSTOP)
     time.sleep(0.1)
     os.kill(relay, signal.SIGCONT)
+    process.stdout.readline()
+    process.terminate()
     _, complaint = process.communicate(timeout=PATIENCE_S)
     assert process.returncode == 0
     assert "too busy to keep the lab's timing" in complaint

@@ -23,9 +23,9 @@ def add_filter_options(parser: ArgumentParser) -> None:
     for flag, metavar, parse, meaning in (
         ("--port", "N|N-M|N,M", values.port_ranges, "a port at either end"),
         ("--host", "HOST", _one, "an address, CIDR block or name at either end"),
-        ("--pid", "PID", values.pids, "a process, with its children"),
+        ("--pid", "PID", values.pids, "a process; in a capture, with its children"),
         ("--comm", "NAME", _one, "a process name"),
-        ("--cgroup", "PATH", _one, "a cgroup (v2), with those below it"),
+        ("--cgroup", "PATH", _one, "in a capture, a cgroup (v2) with those below it"),
         ("--netns", "NAME|PATH", _one, "a network namespace"),
     ):
         group.add_argument(

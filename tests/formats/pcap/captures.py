@@ -84,4 +84,6 @@ def capture_lan(folder, server="192.0.2.2", client="192.0.2.1"):
         assert any(b"listening" in line for line in listener.stdout)
         sender.run([*iperf3, "-c", server, "-P", str(LAN_STREAMS), "-t", "1", "-C", "reno"])
         listener.wait()
+        # A late retransmission would reach only the captures that are stopped last.
+        sender.batch("ip", ["address flush dev br0"])
         time.sleep(0.05)  # for tcpdump to take the last packets

@@ -81,12 +81,20 @@ def test_connections_with_the_same_first_numbers_stay_apart(numbers):
     assert transfers == [(route.sender, SEGMENTS * MSS) for route in routes]
 
 
-def test_a_packet_lost_before_a_timeout_stays_in_the_senders_half_of_a_merge():
-    """A real stream of `capture_lan`, with the receiver's clock 0.2 s behind. The figures are
+@pytest.mark.parametrize(
+    ("name", "figures"),
+    [
+        ("lost-before-a-timeout", [421, 48]),
+        ("idle-for-longer-than-the-skew", [30, 17]),
+        ("nearly-over-when-the-copy-begins", [273, 40]),
+    ],
+)
+def test_an_awkward_stream_of_a_merge_is_the_senders(name, figures):
+    """Real streams of `capture_lan`, with the receiver's clock 0.2 or 0.5 s behind. The figures are
     those of the sender's capture alone."""
-    (flow,) = load(str(FILES / "merged-timeout.pcap.xz")).flows
+    (flow,) = load(str(FILES / f"merged-{name}.pcap.xz")).flows
     counts = [flow.samples.total(name) for name in ("sent_segments", "retransmitted_segments")]
-    assert counts == [421, 48]
+    assert counts == figures
 
 
 @pytest.mark.parametrize("strip", [iter, unstamped])

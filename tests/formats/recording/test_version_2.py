@@ -46,3 +46,18 @@ def test_real_brief_connections_are_read_past_a_summary_that_covers_nothing():
     assert (len(trace.flows), trace.warnings) == (260, [])
     assert sum(flow.facts.local_first_seq for flow in trace.flows) == 555621194024
     assert {flow.samples.total("acked_bytes") for flow in trace.flows} == {1000}
+
+
+def test_columns_and_facts_that_came_later_are_read_and_are_unmeasured_in_older_files():
+    with PATH.with_name("version-2-mptcp.rec").open("rb") as file:
+        first, _, later, _ = read_recording(file).flows
+    assert [(flow.facts.mptcp_token, flow.facts.is_later_subflow) for flow in (first, later)] == [
+        (0x38BA45C5, False),
+        (0x38BA45C5, True),
+    ]
+    names = ("mptcp_acked_bytes", "ack_segments", "limited_nagle_us", "inbound_delay_low_us")
+    assert [first.samples.last(name) for name in names] == [1_000_000, 278, 0, 999_999_552]
+    assert (first.link.last("up"), first.link.last("carrier_changes")) == (1, 2)
+    with PATH.open("rb") as file:
+        older = read_recording(file).flows[0]
+    assert not any(map(older.samples.has, names))

@@ -143,7 +143,7 @@ class SockDiagCapture:
         began_s = self._now_s()
         try:
             # A later subflow may go to another port.
-            dumped = self._channel.dump(on_any_port=self._ledger.sockets["mptcp_token"].any())
+            dumped = self._channel.dump(on_any_port=bool(self._ledger.sockets["mptcp_token"].any()))
         except OSError as error:
             raise _failure(error) from error
         subflows.mark_by_inode(dumped)

@@ -12,6 +12,7 @@ import numpy as np
 from tcpdiag.formats.pcap.delivery import Delivery
 from tcpdiag.formats.pcap.ledger import Ledger
 from tcpdiag.formats.pcap.limit import WindowScale, scale_windows, take_back_nagle
+from tcpdiag.formats.pcap.mptcp import subflow_facts
 from tcpdiag.formats.pcap.receiving import Receiving
 from tcpdiag.formats.pcap.segment import (
     ACK,
@@ -281,6 +282,7 @@ def _facts(flow_id: int, route: bytes, survey: Survey) -> FlowFacts:
     local, remote = survey.local, survey.remote
     size = (len(route) - 4) // 2
     scaling = survey.agreed(WINDOW_SCALE)
+    mptcp_token, is_later_subflow = subflow_facts(survey)
     return FlowFacts(
         flow_id,
         local_address=_address(route[:size]),
@@ -302,4 +304,6 @@ def _facts(flow_id: int, route: bytes, survey: Survey) -> FlowFacts:
         joined_late=not (local.syn or remote.syn),
         allows_window_scaling=survey.allowed(WINDOW_SCALE),
         allows_sack=survey.allowed(SACK_PERMITTED),
+        mptcp_token=mptcp_token,
+        is_later_subflow=is_later_subflow,
     )

@@ -154,8 +154,9 @@ class Vantages:
         if len(forth) < 2 or len(back) < 2:
             return list(product(range(len(forth) or 1), range(len(back) or 1)))
         viewed = [(way, self._directions[way].view_of.get(key), s) for way, key, s in sighted]
-        # On one clock, the point that sees a packet first sees the answer last.
-        crossed = all(
+        # On one clock, the point that sees a packet first sees the answer last. But views that
+        # were followed together before any copy came are of one point.
+        crossed = not self._followed and all(
             _is_causal([s for way, view, s in viewed if view == ends[way]])
             for ends in ((0, len(back) - 1), (len(forth) - 1, 0))
         )
@@ -179,11 +180,11 @@ class Vantages:
 
 def _is_causal(segments: list[Segment]) -> bool:
     """Whether most ACKs come after the data that they answer."""
-    sent_to: dict[bytes, int] = {}
+    sent_to = {segment.route: segment.seq for segment in reversed(segments)}
     answers = early = 0
     for segment in segments:
         end = segment.seq + segment.length + 1  # a SYN or a FIN takes a number too
-        if distance(end, sent_to.setdefault(segment.route, end)) > 0:
+        if distance(end, sent_to[segment.route]) > 0:
             sent_to[segment.route] = end
         for route, other_end in sent_to.items():
             if route != segment.route and segment.flags & ACK:

@@ -20,6 +20,7 @@ _ADDRESSES = re.compile(
 _STATE = re.compile(r"(?:ESTAB|[A-Z]{3,7}(?:-[A-Z]{3,4}(?:-\d)?)?)\s*$")
 _OWNER = re.compile(r'users:\(\("(.{0,64}?)",(?:pid=)?(\d+).*\)\)')
 _MEMORY = re.compile(r"([a-z]+)(\d{1,10})")
+_OWN_TOKEN = re.compile(r"/([0-9a-f]{1,8})\(id:")  # of an MPTCP subflow, after its peer's
 _RATE = re.compile(r"([\d.]+(?:e\+?\d+)?)([kmg]?)bps", re.IGNORECASE | re.ASCII)
 _DETAIL = re.compile(
     r"(?<![\w-])(?:timer|ino|skmem|wscale|rto|rtt|mss|cwnd|bytes_\w+|\w*segs_\w+|last(?:snd|rcv|ack)|busy"
@@ -121,6 +122,7 @@ class Socket:
             name: name in self.fields if shows_options else None for name in ("sack", "ts", "ecn")
         }
         tos = self.fields.get("tclass" if ":" in (local.host or "") else "tos", "")
+        token = _OWN_TOKEN.search(self.fields.get("token", ""))
         return FlowFacts(
             id=flow_id,
             local_address=local.host,
@@ -138,6 +140,8 @@ class Socket:
             ecn=options["ecn"],
             dscp=int(tos, 16) >> 2 if re.fullmatch(r"0|0x[0-9a-f]{1,2}", tos) else None,
             interface=quote(self.ends[0].rpartition(":")[0].partition("%")[2].rstrip("]")),
+            mptcp_token=int(token[1], 16) if token else None,
+            is_later_subflow=bool(token) and "j" in self.fields.get("flags", "").lower(),
         )
 
 
