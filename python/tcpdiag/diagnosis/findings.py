@@ -10,7 +10,7 @@ import numpy as np
 from tcpdiag.diagnosis import undecided
 from tcpdiag.diagnosis.cause import Cause, Verdict, sentences
 from tcpdiag.diagnosis.evidence.case import Case
-from tcpdiag.diagnosis.evidence.numbers import or_else, or_none, runs_of
+from tcpdiag.diagnosis.evidence.numbers import or_else, or_none, runs_of, zeroed
 from tcpdiag.diagnosis.weighing import SURE, Contest, Weighed
 from tcpdiag.model.report import Confidence, Episode, Finding
 from tcpdiag.model.series import Floats
@@ -62,7 +62,7 @@ class Account:
     def __init__(self, transfer: Transfer, case: Case, spans: Sequence[Weighed]) -> None:
         self._transfer, self._case, self._spans, course = transfer, case, spans, case.course
         self._best_bps = course.quantile(course.smooth_rate_bps, 0.95)
-        self._shortfall = np.nan_to_num(1 - course.rate_bps / (self._best_bps or np.nan)).clip(0, 1)
+        self._shortfall = zeroed(1 - course.rate_bps / (self._best_bps or np.nan)).clip(0, 1)
         winners = dict.fromkeys(each.winner for span in spans for each in span.contests)
         self._claims = self._worth_telling([self._claim(winner) for winner in winners])
         self.findings = [self._finding(claim) for claim in self._claims]

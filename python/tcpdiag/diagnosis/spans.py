@@ -94,9 +94,7 @@ def _candidates(rates: Floats, seconds: Floats) -> Iterator[tuple[int, int]]:
 def _differ(rates: Floats, one_s: Floats, other_s: Floats) -> bool:
     """The two levels hardly overlap."""
     slow, fast = sorted(
-        (
-            [weighted_quantile(rates, seconds, share) for share in (0.5, 0.15, 0.85)]
-            for seconds in (one_s, other_s)
-        )
+        [weighted_quantile(rates, seconds, share) for share in (0.5, 0.15, 0.85)]
+        for seconds in (one_s, other_s)
     )
     return slow[2] < fast[1] and fast[0] >= _LEAST_RATE_RATIO * slow[0]

@@ -1,4 +1,4 @@
-"""What to say when no cause wins: what was seen, what is ruled out, and the test that would decide."""
+"""What to say when no cause wins: what was seen, what is ruled out, and the test that decides."""
 
 from tcpdiag.diagnosis import proofs
 from tcpdiag.diagnosis.cause import Cause, Verdict, facts, said, sentences
@@ -98,7 +98,10 @@ def verdict(span: Weighed, contests: list[Contest]) -> tuple[Verdict, list[str],
 
 def _next_test(case: Case, likeliest: Cause) -> str:
     if case.has_only_totals:
-        return f"Pick it out: `tcpdiag report FILE --port {case.transfer.server_port or 'PORT'}`, or capture it alone."
+        return (
+            f"Pick it out: `tcpdiag report FILE --port {case.transfer.server_port or 'PORT'}`, or "
+            "capture it alone."
+        )
     if not case.shows_the_total:
         return "Repeat it with a few dozen connections."
     return likeliest.test(case) if case.sees_every_ack else case.record_the_sender

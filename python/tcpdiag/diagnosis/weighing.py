@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
+from typing import cast
 
 import numpy as np
 
@@ -180,9 +181,7 @@ def support(case: Case, cause: Cause) -> float:
                 score *= 2  # well behind all that were weighed to the end
                 break
         case.measured[cause] = score
-    score = case.measured[cause]
-    assert isinstance(score, float)
-    return score
+    return cast(float, case.measured[cause])
 
 
 def _misfit(rate_bps: float, least_bps: float, most_bps: float) -> float:

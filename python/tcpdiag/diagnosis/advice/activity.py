@@ -50,7 +50,8 @@ def _words(case: Case, process: Process, host: str) -> tuple[str, str]:
         )
     if process.state == "sleeping":
         return (
-            f"It is on a CPU for {format_share(process.running)} of the time, and otherwise asleep.",
+            f"It is on a CPU for {format_share(process.running)} of the time, and otherwise "
+            "asleep.",
             f"{_less_work(case)}, and look for a slow pipe beside it"
             if process.running >= _BUSY
             else f"look for {rate_limit}, or a slow pipe beside it",

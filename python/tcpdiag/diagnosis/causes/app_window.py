@@ -60,7 +60,8 @@ def _verdict(case: Case) -> Verdict:
     if feeding.awaits_commands(case) >= 0.5:
         return Verdict(
             where="sender",
-            summary=f"{significant(feeding.commands(case))} commands went over its control connection. It waits for a reply before each file.",
+            summary=f"{significant(feeding.commands(case))} commands went over its control "
+            "connection. It waits for a reply before each file.",
             evidence=facts(("commands_per_rtt", feeding.commands_per_rtt(case))) + shared,
             fix=[f"Send several files at once{option(case, 'files')}, or pack them into one."],
             proof=proof,
@@ -72,7 +73,8 @@ def _verdict(case: Case) -> Verdict:
         where="sender" if case.sees_sender else "receiver",
         summary=sentences(
             said(
-                "It never has more than {} outstanding, and its peer answers {} times in each {} round trip.",
+                "It never has more than {} outstanding, and its peer answers {} times in each {} "
+                "round trip.",
                 size,
                 (significant, replies),
                 trip,

@@ -64,7 +64,8 @@ def _verdict(case: Case) -> Verdict:
     return Verdict(
         where="sender" if member else "path",
         summary=sentences(
-            f"{len(split.slow)} of {count} streams keep losing {lost} of packets and run {significant(float(f'{split.slowdown:.2g}'))} times slower than the rest.",
+            f"{len(split.slow)} of {count} streams keep losing {lost} of packets and run "
+            f"{significant(float(f'{split.slowdown:.2g}'))} times slower than the rest.",
             f"They all leave by {member}, and no fast stream does." * bool(member),
             "The others fill the path, but a job waits for its slowest stream." * is_full,
         ),
@@ -86,7 +87,8 @@ def _verdict(case: Case) -> Verdict:
             ("bond_member", member),
         ),
         fix=[
-            f"On {case.sender_name}, check the cable, optic and error counters of {member}, or take it out of the bond."
+            f"On {case.sender_name}, check the cable, optic and error counters of {member}, or "
+            "take it out of the bond."
             if member
             else _CHECK_MEMBERS
         ],
@@ -121,7 +123,10 @@ def _bars(case: Case, split: groups.Split, is_download: bool) -> Proof:
         )
         for at in ranked[:: -(-len(ranked) // _MOST_BARS)]
     ]
-    caption = "Each stream keeps to one leg, so a faulty leg splits them into two groups. Labels give the share lost after the opening ramp."
+    caption = (
+        "Each stream keeps to one leg, so a faulty leg splits them into two groups. Labels give "
+        "the share lost after the opening ramp."
+    )
     return Proof("Streams ranked by rate", "b/s", caption, bars=bars)
 
 
@@ -133,7 +138,9 @@ def _across_addresses(case: Case) -> Verdict:
         where="path",
         summary=sentences(
             said("It loses {} of packets.", (format_share, case.loss_share)),
-            f"{other.sender} to {other.receiver}, between the same subnets, runs {significant(float(f'{fast_bps / slow_bps:.2g}'))} times faster. They take different legs, or else the slow host's own link is faulty."
+            f"{other.sender} to {other.receiver}, between the same subnets, runs "
+            f"{significant(float(f'{fast_bps / slow_bps:.2g}'))} times faster. They take "
+            "different legs, or else the slow host's own link is faulty."
             if other
             else "",
         ),

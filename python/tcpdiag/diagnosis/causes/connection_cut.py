@@ -40,7 +40,10 @@ def _verdict(case: Case) -> Verdict:
         else f"ran for {format_seconds(max(cut.from_s - stream.start_s, 0))}"
     )
     own = own_outage(case, cut.from_s, cut.to_s)
-    fix = "Read the logs of the firewalls on the path for that moment, and exempt these hosts from inspection."
+    fix = (
+        "Read the logs of the firewalls on the path for that moment, and exempt these hosts from "
+        "inspection."
+    )
     return Verdict(
         where=own.where if own else "path",
         summary=sentences(
@@ -68,7 +71,10 @@ def _keepalives(case: Case, idle_s: float) -> str:
     every_s = max(int(idle_s / 4), 1)
     if how := option(case, "keepalive", every_s):
         return f"Lengthen the firewall's idle timeout, or send keepalives{how}."
-    return f"Lengthen the firewall's idle timeout, or have the tool send keepalives every {format_seconds(every_s)} (SO_KEEPALIVE with TCP_KEEPIDLE)."
+    return (
+        "Lengthen the firewall's idle timeout, or have the tool send keepalives every "
+        f"{format_seconds(every_s)} (SO_KEEPALIVE with TCP_KEEPIDLE)."
+    )
 
 
 _BOTH_ENDS = "Record on both hosts, and give `tcpdiag report` both files."

@@ -46,7 +46,8 @@ def _verdict(case: Case) -> Verdict:
     )
     scavenger = SCAVENGER_DSCPS.get(case.dscp or 0)
     fix = [
-        "Transfer at a quieter time, use more streams for a larger share, or ask who else uses the link."
+        "Transfer at a quieter time, use more streams for a larger share, or ask who else uses "
+        "the link."
     ]
     if scavenger:
         fix.insert(0, "Stop marking the transfer as scavenger traffic, if it should not yield.")
@@ -55,7 +56,8 @@ def _verdict(case: Case) -> Verdict:
         where="path",
         summary=sentences(
             said(
-                "The rate falls from {} to {}, while a queue holds the RTT at {}, over a floor of {}. The link is busy with someone else's packets.",
+                "The rate falls from {} to {}, while a queue holds the RTT at {}, over a floor "
+                "of {}. The link is busy with someone else's packets.",
                 (format_rate, squeeze.best_bps),
                 (format_rate, rate_bps),
                 (format_seconds, rtt_s),

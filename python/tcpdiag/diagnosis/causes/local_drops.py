@@ -46,7 +46,8 @@ def _verdict(case: Case) -> Verdict:
     }
     return Verdict(
         where=found.where,
-        summary=f"{host} dropped {found.packets:.0f} of this transfer's packets in {place}, and TCP slows down for each as if the path were full.",
+        summary=f"{host} dropped {found.packets:.0f} of this transfer's packets in {place}, and "
+        "TCP slows down for each as if the path were full.",
         evidence=facts(
             ("dropped_packets", found.packets),
             ("place", found.place.name.lower()),

@@ -45,7 +45,8 @@ def _verdict(case: Case) -> Verdict:
     timeouts = f" and {counted(stall.timeouts, 'timeout')}" if stall else ""
     return Verdict(
         where="path",
-        summary=f"The handshake passed, but no {mss:.0f}-byte segment has, in {format_seconds(seconds)}{timeouts}. Only {format_bytes(case.transfer.bytes)} arrived.",
+        summary=f"The handshake passed, but no {mss:.0f}-byte segment has, in "
+        f"{format_seconds(seconds)}{timeouts}. Only {format_bytes(case.transfer.bytes)} arrived.",
         evidence=facts(
             ("mss_bytes", mss, "B"),
             ("timeouts", stall.timeouts if stall else None),

@@ -30,7 +30,8 @@ def _verdict(case: Case) -> Verdict:
     return Verdict(
         where="sender",
         summary=sentences(
-            f"A partial segment was held in the socket {format_share(share)} of the time, while the application waited for it to arrive.",
+            f"A partial segment was held in the socket {format_share(share)} of the time, while "
+            "the application waited for it to arrive.",
             said("The peer delays its ACK by {}.", (format_seconds, delay_s)) * (delay_s > 0.01),
         ),
         evidence=facts(
@@ -39,7 +40,8 @@ def _verdict(case: Case) -> Verdict:
             ("rtt_floor_ms", case.floor_s * 1000, "ms"),
         ),
         fix=[
-            f"On {case.sender_name}, have the application set TCP_NODELAY, or write each message with one call (writev)."
+            f"On {case.sender_name}, have the application set TCP_NODELAY, or write each message "
+            "with one call (writev)."
         ],
         proof=proofs.rtt(
             case,

@@ -89,14 +89,18 @@ def _unseen_cap(case: Case) -> Verdict:
     how = (
         "Its packets wait inside the sender, in a shaper or a link that this source does not show."
         if ports.queues_at_home.shows(case)
-        else "Its packets leave evenly spaced. A tool that keeps to a rate in small writes would look the same."
+        else (
+            "Its packets leave evenly spaced. A tool that keeps to a rate in small writes would "
+            "look the same."
+        )
     )
     return Verdict(
         where="sender",
         summary=sentences(said("It holds {}.", (format_rate, case.rate_bps)), how),
         evidence=facts(("steady_bps", case.rate_bps, "bit/s")),
         fix=[
-            f"On {case.sender_name}, look for a shaper or maxrate on every device with `tc -s qdisc`, and for a pacing option of the tool."
+            f"On {case.sender_name}, look for a shaper or maxrate on every device with `tc -s "
+            "qdisc`, and for a pacing option of the tool."
         ],
         proof=proofs.rate(case, "Goodput over time", "A cap holds the rate as steady as a clock."),
         next_test=None if case.sees_every_ack else case.record_the_sender,

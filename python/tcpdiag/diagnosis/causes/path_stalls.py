@@ -28,8 +28,8 @@ from tcpdiag.model.units import (
 ABOUT = Explanation(
     cause="path-stalls",
     title="The path stops for a while",
-    meaning="The path stops delivering and then resumes, as with a flapping link, a failover, pause "
-    "frames or a radio handover.",
+    meaning="The path stops delivering and then resumes, as with a flapping link, a failover, "
+    "pause frames or a radio handover.",
     signature="All streams stop at once with data outstanding and the peer's window open. Timeouts "
     "follow, or one very long RTT.",
     look_alikes={
@@ -64,7 +64,8 @@ def _verdict(case: Case) -> Verdict:
     return Verdict(
         where=own.where if own else "path",
         summary=sentences(
-            f"Nothing {'was acknowledged' if case.sees_sender else 'arrived'} for {', '.join(listed)}"
+            f"Nothing {'was acknowledged' if case.sees_sender else 'arrived'} for "
+            f"{', '.join(listed)}"
             + f", and {len(lengths_s) - len(listed)} more times" * (len(lengths_s) > len(listed))
             + "."
             if listed
@@ -82,7 +83,10 @@ def _verdict(case: Case) -> Verdict:
         fix=[
             own.fix
             if own
-            else "Read the logs of the links and routers on the path for those moments: flaps, failovers, pause frames."
+            else (
+                "Read the logs of the links and routers on the path for those moments: flaps, "
+                "failovers, pause frames."
+            )
         ],
         proof=proofs.progress(case),
         expected_bps=or_none(bottleneck.bottleneck(case.whole).ceiling_bps),

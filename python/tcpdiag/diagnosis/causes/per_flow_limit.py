@@ -73,7 +73,8 @@ def _verdict(case: Case) -> Verdict:
                 (format_rate, target_bps),
             )
             or "Use more streams.",
-            "Ask what limits a single flow: a firewall's session, a cloud's flow limit, or one member of a bond.",
+            "Ask what limits a single flow: a firewall's session, a cloud's flow limit, or one "
+            "member of a bond.",
         ],
         proof=proofs.over_time(
             case,

@@ -49,7 +49,8 @@ _PACING_SHARE = 0.95
 def _verdict(case: Case) -> Verdict:
     policed, span = buckets.policed(case.whole), case.with_ramp
     fix = [
-        "Ask the path's operators to raise the policer or the firewall's rate limit, or to shape in its place."
+        "Ask the path's operators to raise the policer or the firewall's rate limit, or to shape "
+        "in its place."
     ]
     lost = said("{} of packets are lost.", (format_share, span.loss_share))
     if not policed:
@@ -76,7 +77,9 @@ def _verdict(case: Case) -> Verdict:
     return Verdict(
         where="path",
         summary=sentences(
-            f"A token bucket passes {format_rate(rate_bps)}{' or more' * (not fit.rate_is_known)} after a burst of {format_bytes(bucket_bytes)}, and drops the rest without queueing it.",
+            f"A token bucket passes {format_rate(rate_bps)}{' or more' * (not fit.rate_is_known)} "
+            f"after a burst of {format_bytes(bucket_bytes)}, and drops the rest without queueing "
+            "it.",
             lost,
             f"{format_share(fit.on_envelope)} of the losses fall where that bucket is empty.",
             f"It is shared with {counted(policed.other_transfers, 'other transfer')}."
@@ -95,7 +98,8 @@ def _verdict(case: Case) -> Verdict:
             case,
             "Delivered bytes against the token bucket",
             "B",
-            "Behind a policer, delivery runs ahead until the bucket is empty and then follows a straight line, however much is sent. The line leaves out headers.",
+            "Behind a policer, delivery runs ahead until the bucket is empty and then follows a "
+            "straight line, however much is sent. The line leaves out headers.",
             {"delivered": np.cumsum(course.delivered_bytes), "the bucket allows": allowed},
         ),
         expected_bps=case.expect_bps,

@@ -51,7 +51,8 @@ def _verdict(case: Case) -> Verdict:
         summary=sentences(
             figures.window_sentences(case)
             or said(
-                "{} are always in flight, under a congestion window of twice that. This source does not show the window, and a send buffer can hold a flow so too.",
+                "{} are always in flight, under a congestion window of twice that. This source "
+                "does not show the window, and a send buffer can hold a flow so too.",
                 (format_bytes, case.flight_bytes),
             ),
             after.sentence(),

@@ -41,7 +41,8 @@ def _verdict(case: Case) -> Verdict:
     return Verdict(
         where="path",
         summary=said(
-            "{} of {} retransmissions were needless: the packet was late, not lost. TCP slows down for each one all the same.",
+            "{} of {} retransmissions were needless: the packet was late, not lost. TCP slows "
+            "down for each one all the same.",
             (format_share, share),
             (significant, resent),
         ),
@@ -51,7 +52,8 @@ def _verdict(case: Case) -> Verdict:
             ("reorder_events", case.count("reorder_events")),
         ),
         fix=[
-            "Look for per-packet balancing on the path (a balance-rr bond, ECMP by packet, a firewall cluster), and hash by flow."
+            "Look for per-packet balancing on the path (a balance-rr bond, ECMP by packet, a "
+            "firewall cluster), and hash by flow."
         ],
         proof=proofs.totals(
             case,

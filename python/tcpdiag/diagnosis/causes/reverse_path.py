@@ -63,7 +63,8 @@ def _verdict(case: Case) -> Verdict:
             ("rtt_floor_ms", case.floor_s * 1000, "ms"),
         ),
         fix=[
-            f"Look for a narrow link or other traffic from {case.receiver_name} towards {case.sender_name}, and give ACKs priority there (fq_codel or cake).",
+            f"Look for a narrow link or other traffic from {case.receiver_name} towards "
+            f"{case.sender_name}, and give ACKs priority there (fq_codel or cake).",
             "A larger MTU, and GRO on the receiver, need fewer ACKs.",
         ],
         proof=proofs.rtt(

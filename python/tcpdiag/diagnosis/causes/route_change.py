@@ -39,7 +39,8 @@ def _verdict(case: Case) -> Verdict:
     return Verdict(
         where="path",
         summary=sentences(
-            f"After {format_seconds(at_s)} the RTT's floor stepped from {format_seconds(step.before_s)} to {format_seconds(step.after_s)}, and stayed.",
+            f"After {format_seconds(at_s)} the RTT's floor stepped from "
+            f"{format_seconds(step.before_s)} to {format_seconds(step.after_s)}, and stayed.",
             said(
                 "The rate went from {} to {}.",
                 (format_rate, earlier.rate_bps),

@@ -44,7 +44,8 @@ def _verdict(case: Case) -> Verdict:
     else:
         often = format_share, min(losses.timeouts_per_loss(case), 1)
         summary = said(
-            "SACK was agreed, yet {} of losses end in a timeout: its reports do not arrive, or make no sense when they do.",
+            "SACK was agreed, yet {} of losses end in a timeout: its reports do not arrive, or "
+            "make no sense when they do.",
             often,
         )
         fix = ["Turn off TCP sequence randomisation in the firewall on the path."]

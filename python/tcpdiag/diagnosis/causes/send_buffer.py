@@ -51,7 +51,8 @@ def _verdict(case: Case) -> Verdict:
         case.flow.facts.send_buffer_fixed
     ]
     seen = said(
-        f"The {{}} buffer{f', set by {set_by},' if set_by else ''} was full and all in flight {{}} of the time, waiting {{}} for each acknowledgement.",
+        f"The {{}} buffer{f', set by {set_by},' if set_by else ''} was full and all in flight "
+        f"{{}} of the time, waiting {{}} for each acknowledgement.",
         (format_bytes, size),
         (format_share, share if case.sees_socket else NAN),
         (format_seconds, case.rtt_s),
@@ -74,7 +75,8 @@ def _verdict(case: Case) -> Verdict:
         proof=proofs.per_stream(
             case,
             "Bytes in flight against the send buffer",
-            "A buffer is the limit when it is full and all that it holds is in flight. Part of its size goes to overhead.",
+            "A buffer is the limit when it is full and all that it holds is in flight. Part of "
+            "its size goes to overhead.",
             {
                 "in flight": proofs.flight(case),
                 "held in the buffer": rows.written_high_bytes,

@@ -67,7 +67,8 @@ def _verdict(case: Case) -> Verdict:
         evidence=figures.loss_evidence(shape) + facts(("burst_bps", burst_bps, "bit/s")),
         fix=[
             f"Pace the sender. {pace}",
-            "Look for output drops on the switches and firewalls where a fast link meets a slower one.",
+            "Look for output drops on the switches and firewalls where a fast link meets a "
+            "slower one.",
         ],
         proof=proofs.rtt(
             case,

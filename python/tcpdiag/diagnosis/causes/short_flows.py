@@ -55,7 +55,8 @@ def _verdict(case: Case) -> Verdict:
     )
     if found.kind == "connections":
         summary = said(
-            f"{count} connections carry about {{}} each, in {{}}. The time goes to handshakes, slow start and the gaps between them.",
+            f"{count} connections carry about {{}} each, in {{}}. The time goes to handshakes, "
+            "slow start and the gaps between them.",
             size,
             lasted,
         )
@@ -68,7 +69,10 @@ def _verdict(case: Case) -> Verdict:
         )
         fix = [f"Keep many requests under way, or pack the files into one{how}.", at_once]
     elif found.kind == "bursts":
-        summary = f"The sender pauses between bursts, and {counted(count, 'time')} TCP started again from a small window."
+        summary = (
+            f"The sender pauses between bursts, and {counted(count, 'time')} TCP started again "
+            "from a small window."
+        )
         setting = commands.choose_sysctl("net.ipv4.tcp_slow_start_after_idle", "0")
         fix = [
             f"On {case.sender_name}: `{setting}`",
@@ -76,7 +80,8 @@ def _verdict(case: Case) -> Verdict:
         ]
     else:
         summary = said(
-            "{} took {}, which is over before slow start is. It says nothing of what the path can carry.",
+            "{} took {}, which is over before slow start is. It says nothing of what the path "
+            "can carry.",
             size,
             lasted,
         )
@@ -98,7 +103,8 @@ def _verdict(case: Case) -> Verdict:
         proof=proofs.per_stream(
             case,
             "Bytes in flight against the congestion window",
-            "Slow start doubles a window of about 14 KB each round trip, so it takes 6 to reach 1 MB.",
+            "Slow start doubles a window of about 14 KB each round trip, so it takes 6 to reach "
+            "1 MB.",
             {"in flight": proofs.flight(case), "congestion window": case.rows.cwnd_bytes},
         ),
         next_test=f"tcpdiag run -- {case.test_command}" if found.kind == "connection" else None,

@@ -52,7 +52,8 @@ def _verdict(case: Case) -> Verdict:
     summary = sentences(
         said("It reads {}.", (format_rate, case.rate_bps)),
         said(
-            "The sender wrote {} at once, which is ssh's own window, and since then only as much as the far ssh has granted. It grants more as it writes the data out.",
+            "The sender wrote {} at once, which is ssh's own window, and since then only as much "
+            "as the far ssh has granted. It grants more as it writes the data out.",
             (format_bytes, feeding.head_start_bytes(case.whole) if on_credit else NAN),
         ),
         said("Its window falls from {} to {}.", (format_bytes, top), (format_bytes, usual))

@@ -66,7 +66,8 @@ def _verdict(case: Case) -> Verdict:
     return Verdict(
         where="sender",
         summary=sentences(
-            f"The window grows for {format_share(climbing.climbing_share(case))} of the time, with no queue or loss to stop it.",
+            f"The window grows for {format_share(climbing.climbing_share(case))} of the time, "
+            "with no queue or loss to stop it.",
             said("{} segments were lost in all.", (significant, lost or NAN)),
             said(
                 "From {}, it would need about {} more to reach {}.",
@@ -82,8 +83,10 @@ def _verdict(case: Case) -> Verdict:
             ("time_to_fill_s", needed_s, "s"),
         ),
         fix=[
-            f"Use more streams{option(case, 'streams', 8)}, which climb that many times faster, or on {case.sender_name}: `{bbr}`",
-            f"If slow start ends in loss, pace the sender. On {case.sender_name}: `{commands.use_fq(device_name(case))}`",
+            f"Use more streams{option(case, 'streams', 8)}, which climb that many times faster, "
+            f"or on {case.sender_name}: `{bbr}`",
+            f"If slow start ends in loss, pace the sender. On {case.sender_name}: "
+            f"`{commands.use_fq(device_name(case))}`",
         ],
         proof=proofs.per_stream(
             case,

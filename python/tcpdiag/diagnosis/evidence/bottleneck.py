@@ -17,6 +17,7 @@ from tcpdiag.diagnosis.evidence.numbers import (
     total,
     weighted_mean,
     weighted_quantile,
+    zeroed,
 )
 from tcpdiag.diagnosis.evidence.parties import link_of
 from tcpdiag.diagnosis.evidence.sign import (
@@ -114,7 +115,7 @@ def rate_with_others(case: Case, timeline: Timeline) -> Floats:
     for other in case.companions:
         for stream in other.data_streams:
             samples = stream.flow.samples
-            totals = np.nan_to_num(samples[stream.progress_column])
+            totals = zeroed(samples[stream.progress_column])
             moved_bytes = moved_bytes + np.diff(
                 np.interp(timeline.edges_s, samples["time_s"], totals)
             )
@@ -216,7 +217,7 @@ def queue_builds(case: Case) -> float:
 
 @sign(COMMON, "the rate stays near its top")
 def rate_is_level(case: Case) -> float:
-    """Reno halves its window, so even with no queue at all it averages three quarters of its peak."""
+    """Reno halves its window, so even with no queue it averages three quarters of its peak."""
     return grade(bottleneck(case).utilisation, 0.7, 0.88)
 
 
@@ -287,7 +288,7 @@ class Squeeze:
 
 @once
 def squeeze(case: Case) -> Squeeze:
-    """While a link has a queue it sends flat out, so what is missing from its best went to others."""
+    """A link with a queue sends flat out, so what is missing from its best went to others."""
     course, timeline = case.course, case.timeline
     # The last step has no neighbour to even it out.
     best_bps = float(np.max(course.smooth_rate_bps[: max(len(course) - 1, 1)]))

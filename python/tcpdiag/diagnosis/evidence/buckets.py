@@ -60,7 +60,8 @@ def fits_a_bucket(case: Case) -> float:
     whole = case.whole
     scattered = clump_size(whole) < 1.3 or loses_whole_bursts(whole)
     if found.fit.is_sure:
-        # A sawtooth under single random losses also holds a steady mean, and can fit a small bucket.
+        # A sawtooth under single random losses also holds a steady mean, and can fit a small
+        # bucket.
         return 0.8 if scattered and not case.uses_bbr else 1
     if not case.saw_the_start:
         return NAN

@@ -171,6 +171,9 @@ class Case(Parties):
     def total(self, amounts: Floats) -> float:
         return total(amounts[self.weights > 0])
 
+    def how_many(self, flags: Flags) -> float:
+        return self.total(flags.astype(float))
+
     def count(self, counter: str) -> float:
         return self.total(self.rows.rise(counter))
 

@@ -72,7 +72,7 @@ def target_bps(case: Case) -> float:
 
 @once
 def first_byte_wait_s(case: Case) -> float:
-    """Seen from a client: how long, in all, its requests waited for an answer beyond a few trips."""
+    """How long, in all, a client's requests waited for an answer beyond a few round trips."""
     waits_s = (
         stream.start_s - stream.flow.samples.first_s - 4 * or_else(case.floor_s, 0)
         for stream in case.all_streams

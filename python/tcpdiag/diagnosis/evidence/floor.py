@@ -15,6 +15,7 @@ from tcpdiag.diagnosis.evidence.numbers import (
     quantile,
     ratio,
     running_median,
+    zeroed,
 )
 from tcpdiag.diagnosis.evidence.sign import UNIQUE, all_of, any_of, grade, once, sign
 from tcpdiag.model.budget import Holder
@@ -90,7 +91,8 @@ def _down(case: Case, times_s: Floats, lows_s: Floats) -> Step | None:
         ratio(bottleneck(earlier).ceiling_bps, bottleneck(later).ceiling_bps), 0.8, 0.9
     )
     saw_floor = opening_s > 0
-    # Without the empty path's RTT, the old level may be the transfer's own queue, pinned by a window.
+    # Without the empty path's RTT, the old level may be the transfer's own queue, pinned by a
+    # window.
     was_unfilled = (
         saw_floor
         or ratio(later.rate_bps, earlier.rate_bps) > 1.15
@@ -153,7 +155,8 @@ def _up(case: Case, times_s: Floats, lows_s: Floats) -> Step | None:
     is_new = lows_s[index + 1] > quantile(
         lows_s[:index][times_s[:index] > earlier.steady_from_s], 0.95
     )
-    # A full queue is always as long, so an RTT above that of its overflows has a longer route in it.
+    # A full queue is always as long, so an RTT above that of its overflows has a longer route in
+    # it.
     before = bottleneck(earlier)
     overflowed = before.at_loss_s >= 0.9 * before.peak_s > 0
     outgrown_s = (lows_s[index:].max() - earlier.floor_s - before.at_loss_s) if overflowed else 0
@@ -185,12 +188,12 @@ def _left_a_gap(case: Case, at_s: float, jump_s: float) -> float:
         2 * reach_s * each / usual for each in (usual - moved[-1], np.ptp(moved[:-1]))
     )
     if not case.sees_sender:  # a gap in the ACKs need not leave one in the data
-        return 0.7 * grade(jump_s / case.floor_s, 0.3, 0.5) * (noise_s < jump_s)
+        return 0.7 * all_of(grade(jump_s / case.floor_s, 0.3, 0.5), noise_s < jump_s)
     return all_of(grade(gap_s / jump_s, 0, 0.4), 0.6 + 0.4 * grade(gap_s - noise_s, 0, jump_s / 2))
 
 
 def _past_overflow(case: Case) -> Step | None:
-    """A full queue is always as long, so the RTT at which it overflows moves only with the route."""
+    """A full queue is always as long, so its RTT at overflow moves only with the route."""
     course, rows = case.course, case.rows
     runs = course.summed(rows.rise("loss_runs"))
     lossy = np.flatnonzero((runs > 0) & (course.times_s > case.from_s + _LEVEL_S / 2))
@@ -210,14 +213,14 @@ def _past_overflow(case: Case) -> Step | None:
         return None
     # Overflows agree closely. An AQM's drops and random loss fall at any RTT.
     agree = min(
-        np.mean(np.abs(each - median(each)) <= abs(shift_s) / 4) for each in (early_s, late_s)
+        float(np.mean(np.abs(each - median(each)) <= abs(shift_s) / 4))
+        for each in (early_s, late_s)
     )
     from_s, to_s = course.edges_s[[lossy[index - 1] + 1, lossy[index + 1]]]
     between = course.steps_between(from_s, to_s)
     at_s = float(
         course.edges_s[
-            between.start
-            + np.argmax(np.abs(np.nan_to_num(np.diff(course.rtt_s, prepend=NAN)[between])))
+            between.start + np.argmax(np.abs(zeroed(np.diff(course.rtt_s, prepend=NAN)[between])))
         ]
     )
     parts = case.during(case.from_s, at_s), case.during(at_s, case.to_s)

@@ -82,7 +82,7 @@ def split(case: Case) -> Split | None:
 def _event_counts(case: Case) -> list[Floats]:
     """An overflow takes several clumps from a fast stream, but makes one recovery of them."""
     rows = case.rows
-    lossy = 1.0 * (rows.rise("retransmitted_segments") > 0)
+    lossy = (rows.rise("retransmitted_segments") > 0).astype(float)
     counts = [rows.rise(name) for name in ("recoveries", "loss_clumps")]
     counts = [lossy if np.isnan(each).all() else each for each in counts]
     # A full queue explains most losses of all streams, and so hides the few that matter. It is in
@@ -96,7 +96,7 @@ def _event_counts(case: Case) -> list[Floats]:
 
 
 def _surprise(slow: Floats, fast: Floats) -> float:
-    """A shared queue drops from each stream in proportion to what it sends, or once per overflow."""
+    """A shared queue drops from each stream in proportion to its rate, or once per overflow."""
     fair, events = len(slow) / (len(slow) + len(fast)), slow.sum() + fast.sum()
     # Fewer may all be the end of slow start.
     if slow.mean() < LEAST_LOSS_EVENTS - 1:
@@ -140,8 +140,8 @@ def slow_ones_overflow(case: Case) -> float:
         return NAN
     slow = case.only(found.slow)
     with_room = ratio(
-        slow.total(1.0 * unqueued(case)),
-        slow.total(1.0 * (case.rows.rise("retransmitted_segments") > 0)),
+        slow.how_many(unqueued(case)),
+        slow.how_many(case.rows.rise("retransmitted_segments") > 0),
     )
     return all_of(losses_clump(slow), unless(grade(with_room, 0.2, 0.5)))
 

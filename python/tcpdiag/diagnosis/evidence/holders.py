@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tcpdiag.diagnosis.evidence.numbers import Flags, divided
+from tcpdiag.diagnosis.evidence.numbers import Flags, divided, zeroed
 from tcpdiag.diagnosis.evidence.rows import Rows
 from tcpdiag.model.budget import Holder
 from tcpdiag.model.columns import Limit
@@ -35,7 +35,7 @@ def held_by(rows: Rows) -> Floats:
     shares += (1 - shares.sum(axis=1, keepdims=True)) * _as_implied(rows)
 
     # Behind a gap, windows and buffers fill whatever their size.
-    recovering = np.nan_to_num(divided(rows.rise("recovery_us") / 1e6, rows.rise("time_s")))
+    recovering = zeroed(divided(rows.rise("recovery_us") / 1e6, rows.rise("time_s")))
     for holder in (Holder.CONGESTION_CONTROL, Holder.PEER_WINDOW, Holder.SEND_BUFFER):
         _move(shares, holder, Holder.RECOVERY, recovering.clip(0, 1))
     is_capped = rows.at("pacing_bps") >= rows.at("pacing_cap_bps") * 0.99
@@ -44,7 +44,7 @@ def held_by(rows: Rows) -> Floats:
     in_slow_start = (rows.at("cwnd_segments") > rows.before("cwnd_segments")) & (
         (np.isnan(threshold) & (rows.at("pacing_bps") > 0)) | (rows.at("cwnd_segments") < threshold)
     )
-    _move(shares, Holder.CONGESTION_CONTROL, Holder.RAMP, 1.0 * in_slow_start)
+    _move(shares, Holder.CONGESTION_CONTROL, Holder.RAMP, in_slow_start.astype(float))
     shares[_is_stalled(rows)] = _EACH[Holder.STALL]
     return shares
 
@@ -62,7 +62,7 @@ def _as_counted(rows: Rows) -> Floats:
     is_whole = ~np.isnan(spent_us[:, Limit.CWND])
     spent_us = np.fmax(spent_us, 0)
     whole_us = np.maximum(spent_us.sum(axis=1), rows.rise("time_s") * 1e6 * ~is_whole)
-    shares: Floats = np.nan_to_num(divided(spent_us, whole_us[:, None])) @ _OF_LIMIT
+    shares: Floats = zeroed(divided(spent_us, whole_us[:, None])) @ _OF_LIMIT
     limits = rows.at("limit")
     is_seen = np.isin(limits, list(Limit)) & (
         is_whole | ~rows.is_first | (rows.seconds <= _SNAPSHOT_S)
@@ -102,8 +102,8 @@ def _is_stalled(rows: Rows) -> Flags:
         & (rows.before("flight_bytes") > 0)
         & ~(rows.at("peer_window_bytes") <= rows.mss_bytes)
     )
-    answer_s = np.nan_to_num(rows.before("srtt_us")) / 1e6 + ACK_DELAY_S
+    answer_s = zeroed(rows.before("srtt_us")) / 1e6 + ACK_DELAY_S
     is_late: Flags = is_unanswered & (rows.run_seconds(is_unanswered) > answer_s)
-    return is_late | (rows.at("backoffs") > 0) & (rows.delivered_segments == 0) & ~(
-        rows.at("peer_window_bytes") == 0
-    )
+    backs_off: Flags = (rows.at("backoffs") > 0) & (rows.delivered_segments == 0)
+    is_shut: Flags = rows.at("peer_window_bytes") == 0
+    return is_late | backs_off & ~is_shut

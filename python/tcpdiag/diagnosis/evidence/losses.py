@@ -25,6 +25,7 @@ from tcpdiag.diagnosis.evidence.numbers import (
     runs_of,
     total,
     weighted_mean,
+    zeroed,
 )
 from tcpdiag.diagnosis.evidence.offload import clump_by_chance, loses_whole_bursts
 from tcpdiag.diagnosis.evidence.sign import (
@@ -57,7 +58,7 @@ def loss_moments(case: Case) -> float:
         return case.lost_segments
     apart_s = max(or_else(case.rtt_s, 0), median(rows.seconds[lossy]))
     moments = len(np.unique(rows.to_s[lossy] // apart_s))
-    runs = len(runs_of(np.nan_to_num(case.timeline.summed(1.0 * lossy)) > 0)[0])
+    runs = len(runs_of(zeroed(case.timeline.summed(lossy.astype(float))) > 0)[0])
     return min(
         case.loss_events,
         max(
@@ -222,7 +223,7 @@ def loss_explains_rate(case: Case) -> float:
 def clump_size(case: Case) -> float:
     """Segments lost together, as a multiple of what chance alone would put together."""
     # Stream by stream: losses that fall on a few of them lie closer than the overall share implies.
-    shares = np.nan_to_num(divided(case.stream_lost, case.stream_sent))
+    shares = zeroed(divided(case.stream_lost, case.stream_sent))
     return ratio(total(case.stream_lost / clump_by_chance(shares)), case.count("loss_clumps"))
 
 
@@ -306,8 +307,8 @@ def repairs_slowly(case: Case) -> float:
         copies = grade(ratio(case.count("needless_segments"), case.count("loss_runs")), 0.2, 0.6)
         return 0.8 * all_of(loss_goes_on(case), copies, grade(_timing_out(case), 0.1, 0.25))
     # A timeout that backs off is still the same one.
-    first_timeouts = case.total(
-        1.0 * ((case.rows.rise("timeouts") > 0) & ~(case.rows.before("backoffs") > 0))
+    first_timeouts = case.how_many(
+        (case.rows.rise("timeouts") > 0) & ~(case.rows.before("backoffs") > 0)
     )
     often = all_of(grade(first_timeouts, 1, 4), grade(timeouts_per_loss(case), 0.3, 0.6))
     # Data that had arrived, and was acknowledged only after the timeout, shows as a huge RTT.
@@ -330,7 +331,7 @@ def _timing_out(case: Case) -> float:
 
 @sign(TELLING, "the rate stays flat through clumps of losses")
 def is_flat_through_loss(case: Case) -> float:
-    """Only a link or a bucket keeps such time, and a sender that loses in clumps is pushing at it."""
+    """Only a link or a bucket keeps such time, and a sender that loses in clumps pushes at it."""
     is_flat = grade(bottleneck(case).utilisation, 0.97, 0.99)
     return all_of(is_flat, loss_goes_on(case), losses_clump(case)) or NAN
 

@@ -98,3 +98,12 @@ def runs_of(flags: Flags) -> tuple[Indexes, Indexes]:
     """Where each run of true values starts, and where it stops."""
     edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
     return edges[::2], edges[1::2]
+
+
+def zeroed(values: Floats) -> Floats:
+    """With 0 for what was not measured."""
+    return np.where(np.isnan(values), 0.0, values)
+
+
+def sums_by(groups: Indexes, amounts: Floats, count: int = 0) -> Floats:
+    return np.bincount(groups, amounts, count).astype(float, copy=False)

@@ -20,7 +20,8 @@ _MOST_SINGLES, _LEAST_RUNS = 0.45, 8
 
 def clump_by_chance(shares: Floats) -> Floats:
     """How many losses fall in one clump, if that share of segments is hit independently."""
-    return (1 - np.minimum(shares, 0.5)) ** -CLUMP_SEGMENTS
+    passing: Floats = 1 - np.minimum(shares, 0.5)
+    return passing**-CLUMP_SEGMENTS
 
 
 @once

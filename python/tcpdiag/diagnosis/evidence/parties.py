@@ -40,7 +40,7 @@ class Parties:
 
     @cached_property
     def knows_its_floor(self) -> bool:
-        """Without the lowest RTT of a single packet, a queue that always stands passes for distance."""
+        """Without the lowest RTT of any packet, a queue that always stands passes for distance."""
         return self.sees_packets or self.flow.samples.has("min_rtt_us")
 
     @cached_property

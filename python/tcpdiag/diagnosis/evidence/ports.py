@@ -127,7 +127,7 @@ def at_a_cap(case: Case) -> float:
 
 @sign(RARE, "its packets queue inside the sender")
 def queues_at_home(case: Case) -> float:
-    """TCP Small Queues holds a socket back while its packets wait in a qdisc, on any device below."""
+    """TCP Small Queues holds a socket back while its packets wait in any qdisc below it."""
     waiting_bytes = case.typical(case.rows.at("local_queue_bytes"))
     waits_s = ratio(8 * waiting_bytes * case.at_once, case.rate_bps)
     is_throttled = grade(case.share(Holder.LOCAL_QUEUE), 0.4, 0.7)

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tcpdiag.diagnosis.evidence.numbers import Flags, divided
+from tcpdiag.diagnosis.evidence.numbers import Flags, divided, sums_by, zeroed
 from tcpdiag.diagnosis.evidence.viewpoint import sender_view
 from tcpdiag.model.columns import SOCKET, USUAL_MSS_BYTES
 from tcpdiag.model.series import Floats
@@ -46,10 +46,12 @@ class Rows:
 
     def at(self, name: str) -> Floats:
         """A column at each row's end."""
-        return self._table[self._ends, SOCKET.position[name]]
+        column: Floats = self._table[self._ends, SOCKET.position[name]]
+        return column
 
     def before(self, name: str) -> Floats:
-        return self._table[self._ends - 1, SOCKET.position[name]]
+        column: Floats = self._table[self._ends - 1, SOCKET.position[name]]
+        return column
 
     def rise(self, counter: str) -> Floats:
         if counter not in self._rises:
@@ -61,7 +63,7 @@ class Rows:
         return self._rises[counter]
 
     def by_stream(self, values: Floats) -> Floats:
-        return np.bincount(self.stream, np.nan_to_num(values), len(self.streams))
+        return sums_by(self.stream, zeroed(values), len(self.streams))
 
     def highest_so_far(self, values: Floats) -> Floats:
         """Within each stream, of values that are not negative."""
@@ -72,7 +74,7 @@ class Rows:
     def run_seconds(self, flags: Flags) -> Floats:
         """For each flagged row, how long the run of such rows lasts that it is part of."""
         runs = np.cumsum(~flags | self.is_first)
-        seconds: Floats = np.bincount(runs, self.seconds * flags)[runs] * flags
+        seconds: Floats = sums_by(runs, self.seconds * flags)[runs] * flags
         return seconds
 
     # Where a source has only snapshots, they stand in for what BPF counts on every ACK.
@@ -93,10 +95,10 @@ class Rows:
         """From segments, since acknowledged bytes stall and leap during recovery."""
         segments = self.delivered_segments
         size = divided(self.by_stream(self.rise("acked_bytes")), self.by_stream(segments))
-        size = np.nan_to_num(size)[self.stream]
+        size = zeroed(size)[self.stream]
         # A span that opens in recovery is credited with bytes that arrived before it.
         leaps = (size > self.mss_bytes) & (size < _MOST_LEAP * self.mss_bytes)
-        return np.nan_to_num(segments) * np.where(leaps, self.mss_bytes, size)
+        return zeroed(segments) * np.where(leaps, self.mss_bytes, size)
 
     @cached_property
     def bytes_per_s(self) -> Floats:
@@ -149,9 +151,8 @@ class Rows:
             _INITIAL_WINDOW_BYTES * bool(s.sender and s.sender.facts.peer_window_scale)
             for s in self.streams
         ]
-        return np.maximum(
-            self.highest_so_far(self.window_high_bytes), np.array(least, float)[self.stream]
-        )
+        least_bytes: Floats = np.array(least, float)[self.stream]
+        return np.maximum(self.highest_so_far(self.window_high_bytes), least_bytes)
 
     @cached_property
     def backlogged(self) -> Floats:

@@ -11,7 +11,9 @@ from tcpdiag.diagnosis.evidence.numbers import (
     or_else,
     ratio,
     running_median,
+    sums_by,
     weighted_quantile,
+    zeroed,
 )
 from tcpdiag.diagnosis.evidence.rows import Rows
 from tcpdiag.model.series import Floats, Indexes
@@ -89,13 +91,13 @@ class Timeline:
         parts = amounts[self.row] * self.overlap_s / self.rows.seconds[self.row]
         if np.isnan(parts).all():
             return np.full(len(self), NAN)
-        return np.bincount(self.step, np.nan_to_num(parts), len(self))
+        return sums_by(self.step, zeroed(parts), len(self))
 
     def mean(self, values: Floats) -> Floats:
         own = values[self.row]
         weights = np.where(np.isnan(own), 0, self.overlap_s)
-        sums = np.bincount(self.step, np.nan_to_num(own) * weights, len(self))
-        return divided(sums, np.bincount(self.step, weights, len(self)))
+        sums = sums_by(self.step, zeroed(own) * weights, len(self))
+        return divided(sums, sums_by(self.step, weights, len(self)))
 
     def lowest(self, values: Floats) -> Floats:
         return self._extreme(values, np.fmin)
@@ -114,11 +116,11 @@ class Timeline:
     @cached_property
     def streams(self) -> Floats:
         """How many were under way."""
-        return np.bincount(self.step, self.overlap_s, len(self)) / self.seconds
+        return sums_by(self.step, self.overlap_s, len(self)) / self.seconds
 
     @cached_property
     def delivered_bytes(self) -> Floats:
-        return np.nan_to_num(self.summed(self.rows.delivered_bytes))
+        return zeroed(self.summed(self.rows.delivered_bytes))
 
     @cached_property
     def rtt_s(self) -> Floats:
@@ -136,9 +138,9 @@ class Timeline:
         if not self.rows.has_clock:
             return np.full(len(self), NAN)
         rtt_s = or_else(self.quantile(self.rtt_s, 0.5), 0) or _LEAST_RATE_S / _LEAST_RATE_RTTS
-        over_s = rtt_s * max(np.ceil(_LEAST_RATE_S / rtt_s), _LEAST_RATE_RTTS)
+        least_s = rtt_s * max(np.ceil(_LEAST_RATE_S / rtt_s), _LEAST_RATE_RTTS)
         start_s, end_s = self.edges_s[[0, -1]]
-        over_s = np.clip(self.seconds, min(over_s, end_s - start_s), None)
+        over_s = np.clip(self.seconds, min(least_s, end_s - start_s), None)
         from_s = np.clip(self.times_s - over_s / 2, start_s, end_s - over_s)
         totals = np.append(0, moved_bytes.cumsum())
         moved = np.interp(from_s + over_s, self.edges_s, totals)

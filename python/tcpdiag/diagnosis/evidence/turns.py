@@ -1,4 +1,4 @@
-"""Data that comes in turns too small for TCP to get up to speed: connections, bursts or requests."""
+"""Data that comes in turns too small for TCP to gain speed: connections, bursts or requests."""
 
 from dataclasses import dataclass
 from typing import Literal
