@@ -48,7 +48,7 @@ def wishes_of(name, **changes):
 
 
 def planned(runs, wishes):
-    step = next_step(runs, wishes, judge(runs).standing)
+    step = next_step(runs, wishes, judge(runs))
     return step and step.trial
 
 

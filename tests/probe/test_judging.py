@@ -4,9 +4,11 @@ from dataclasses import replace
 
 import pytest
 
+from tcpdiag.diagnosis.evidence import trials
 from tcpdiag.model.series import Series
 from tcpdiag.probe.concluding import conclude
-from tcpdiag.probe.judging import judge, losses
+from tcpdiag.probe.judging import judge
+from tcpdiag.probe.outcomes import losses
 from tcpdiag.probe.runs import Runs
 from tcpdiag.probe.tests import windows
 from tcpdiag.views.probe.json import render_probe_json
@@ -24,7 +26,7 @@ from tests.probe.recorded import (
 @pytest.mark.parametrize("cause", CAUSES)
 def test_the_runs_together_settle_the_cause(cause):
     judgement = judge(probe_of(cause).runs)
-    assert (judgement.cause, judgement.open_causes) == (cause, set())
+    assert (judgement.cause, judgement.open_signs) == (cause, set())
 
 
 @pytest.mark.parametrize("cause", CAUSES)
@@ -91,8 +93,8 @@ def test_paced_streams_that_overflow_a_tiny_buffer_are_not_taken_for_random_loss
     swept = first_runs("shallow-buffer", 3)
     assert swept.quiet.loss_share > 0.01
     judgement = judge(swept)
-    assert judgement.cause == "unknown"
-    assert judgement.open_causes == {"shallow-buffer"}
+    assert judgement.cause != "path-loss"
+    assert trials.all_ports_lose in judgement.open_signs
 
 
 def test_a_bad_leg_needs_its_repeat_and_more_time_is_proposed_for_it():
@@ -129,8 +131,9 @@ def test_light_loss_is_not_blamed_where_bbr_fills_the_path(monkeypatch):
     monkeypatch.setattr(losses, "WASTEFUL_SHARE", 0.05)  # so that the recorded loss is light
     filling = first_runs("path-full", 2).all
     runs = Runs((*filling, *probe_of("path-loss").runs.of("ports")))
-    judgement = losses.judge(runs, *filling)
-    assert (judgement.cause, judgement.is_harmless) == ("path-loss", True)
+    first, second = judge(runs).findings
+    assert (first.cause, second.cause) == ("path-full", "path-loss")
+    assert "does not hold this transfer back" in second.summary
 
 
 def test_the_grid_has_a_pick_though_a_run_of_another_test_beat_it():

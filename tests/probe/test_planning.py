@@ -5,11 +5,13 @@ from itertools import takewhile
 import pytest
 
 from tcpdiag.cli.probe import TESTS as OFFERED
+from tcpdiag.diagnosis.evidence import trials
+from tcpdiag.diagnosis.undecided import UNEXAMINED
 from tcpdiag.model.trial import Trial
 from tcpdiag.probe import iperf3
 from tcpdiag.probe.judging import judge
 from tcpdiag.probe.planning import agenda, next_step
-from tcpdiag.probe.result import Standing
+from tcpdiag.probe.result import Judgement
 from tcpdiag.probe.run import Run
 from tcpdiag.probe.runs import Runs
 from tcpdiag.probe.tests import TESTS
@@ -39,7 +41,8 @@ def test_the_lightest_run_comes_first_and_the_probe_stops_once_it_is_settled(cau
     plan = plan_of(cause)
     names = [f"{trial.test}:{trial.streams}".removesuffix(":1") for trial in plan]
     assert " ".join(names) == NEEDED[cause]
-    assert judge(first_runs(f"climbing/{cause}", len(plan))).standing == Standing(cause, set())
+    judgement = judge(first_runs(f"climbing/{cause}", len(plan)))
+    assert (judgement.cause, judgement.open_signs) == (cause, set())
 
 
 @pytest.mark.parametrize("cause", NEEDED)
@@ -66,24 +69,23 @@ def test_the_climb_leaves_the_cap_and_most_of_the_budget_to_the_baseline(changes
 
 
 @pytest.mark.parametrize(
-    ("open_causes", "wanted"),
+    ("open_signs", "wanted"),
     [
-        ("", None),
-        ("receive-window", None),
-        ("per-flow-limit", ("streams", 4)),
-        ("per-flow-limit bad-leg", ("ports", 16)),
-        ("slow-recovery", ("baseline", 1)),
+        ([], None),
+        ([trials.dies_again], None),
+        ([trials.more_streams_pass], ("streams", 4)),
+        ([trials.more_streams_pass, trials.some_ports_lose], ("ports", 16)),
     ],
 )
-def test_a_run_is_made_only_for_a_cause_that_is_open(open_causes, wanted):
+def test_a_run_is_made_only_for_a_sign_that_is_open(open_signs, wanted):
     runs, wishes = first_runs("climbing/per-flow-limit", 4), wishes_of("climbing/per-flow-limit")
-    step = next_step(runs, wishes, Standing("unknown", frozenset(open_causes.split())))
+    step = next_step(runs, wishes, Judgement([UNEXAMINED], frozenset(open_signs)))
     assert (step and (step.trial.test, step.trial.streams)) == wanted
 
 
 def test_a_limit_on_each_of_many_streams_is_tested_with_more_still():
     runs, wishes = first_runs("path-full", 1), wishes_of("path-full", streams=16)
-    step = next_step(runs, wishes, Standing("unknown", frozenset({"per-flow-limit"})))
+    step = next_step(runs, wishes, Judgement([UNEXAMINED], frozenset({trials.more_streams_pass})))
     assert step.trial.streams == 32
 
 

@@ -7,7 +7,8 @@ from enum import Enum
 
 from tcpdiag.diagnosis.evidence.case import Case
 from tcpdiag.diagnosis.evidence.numbers import NAN
-from tcpdiag.diagnosis.evidence.sign import RARE, Sign
+from tcpdiag.diagnosis.evidence.sign import ABSENT, RARE, Outcome, Sign
+from tcpdiag.diagnosis.evidence.trials import WHATEVER_THE_LOAD
 from tcpdiag.model.budget import Holder
 from tcpdiag.model.proof import Proof
 from tcpdiag.model.report import Evidence, EvidenceValue, Explanation, Severity, Where
@@ -47,6 +48,8 @@ CONGESTION = {
 BEHIND_THE_NETWORK = dict.fromkeys(
     (Holder.PEER_WINDOW, Holder.SEND_BUFFER, Holder.APPLICATION), BEHIND
 )
+# What only load brings out can't be judged on a path that is faulty without any.
+CLEAN_UNLOADED = dict.fromkeys(WHATEVER_THE_LOAD, NEVER)
 LOSS = BEHIND_THE_NETWORK | CONGESTION | {Holder.STALL: SHARED}
 
 
@@ -75,6 +78,7 @@ class Cause:
     test: Callable[[Case], str]  # that would prove it or rule it out
     # The least and most that the transfer would get under it.
     rate_bps: Callable[[Case], tuple[float, float]] = lambda _: (NAN, NAN)
+    trials: Mapping[Sign, Shows] = field(default_factory=dict)  # what tests of its path show
     prior: float = -2.5  # log-odds against "none of these", before any evidence
     is_event: bool = False  # it happened at a moment, and comes first whatever its share
     reads_the_total: bool = False  # of all streams over time, which a sample of them does not show
@@ -83,15 +87,33 @@ class Cause:
     def id(self) -> str:
         return self.about.cause
 
+    @property
+    def is_in_a_program(self) -> bool:
+        """A program's own pace, and no setting."""
+        waits = (self.holders.get(each, 0) for each in (Holder.APPLICATION, Holder.PEER_WINDOW))
+        return self.severity == "limit" and max(waits) >= SHARED
+
+    @property
+    def own_trials(self) -> list[Sign]:
+        return [sign for sign, shows in self.trials.items() if shows is not NEVER]
+
+    def proofs(self, case: Case) -> list[Outcome]:
+        """The tests that have shown it, unless another has ruled it out."""
+        if any(sign.shows(case) for sign, shows in self.trials.items() if shows is NEVER):
+            return []
+        outcomes = (case.outcomes.get(sign, ABSENT) for sign in self.own_trials)
+        return [outcome for outcome in outcomes if outcome.grade > 0]
+
     def expects(self, sign: Sign) -> bool:
         return self.signature.get(sign) in (ALWAYS, USUALLY, SOMETIMES, PERHAPS)
 
     def is_witnessed(self, case: Case) -> bool:
         """A cause with a mark of its own is not named on common signs alone."""
         marks = {sign: shows for sign, shows in self.signature.items() if sign.prior <= RARE}
-        return ALWAYS not in marks.values() or any(
+        is_marked = ALWAYS not in marks.values() or any(
             sign(case) > 0 for sign, shows in marks.items() if shows in (ALWAYS, SOMETIMES)
         )
+        return is_marked or bool(self.proofs(case))
 
 
 def facts(*entries: tuple[str, EvidenceValue] | tuple[str, EvidenceValue, str]) -> list[Evidence]:

@@ -14,7 +14,7 @@ from tcpdiag.diagnosis.spans import weighed_spans
 from tcpdiag.diagnosis.weighing import step_shares
 from tcpdiag.model.budget import Budget, Holder
 from tcpdiag.model.gaps import Gap, describe_gaps
-from tcpdiag.model.report import Diagnosis, Report
+from tcpdiag.model.report import Diagnosis, Finding, Report
 from tcpdiag.model.trace import Source, Trace
 from tcpdiag.model.transfer import Transfer
 from tcpdiag.model.transfers.grouping import group
@@ -41,6 +41,10 @@ def diagnose(
     engine = Engine(traces, group(join(traces)), expect_bps, rivals)
     judged = [engine.judge(rank) for rank in range(len(engine.transfers))]
     return engine.report([each.diagnosis for each in judged], [each.case for each in judged])
+
+
+def findings_of(case: Case, rivals: Sequence[Cause]) -> list[Finding]:
+    return Account(case.transfer, case, weighed_spans(case, rivals)).findings
 
 
 @dataclass(frozen=True)

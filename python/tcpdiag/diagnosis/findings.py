@@ -129,7 +129,7 @@ class Account:
         candidates: list[str] = []
         ruled_out: list[str] = []
         if cause:
-            about, verdict = cause.about, cause.verdict(case)
+            about, verdict = cause.about, _verdict(cause, case)
             severity = verdict.severity or cause.severity
         else:
             about = undecided.ABOUT
@@ -183,6 +183,28 @@ class Account:
                 Episode(owner.cause, owner.confidence, owner.severity, from_s, to_s, *costs)
             )
         return episodes
+
+
+def _verdict(cause: Cause, case: Case) -> Verdict:
+    """Where a test has shown the cause, its figures replace those from watching."""
+    verdict = cause.verdict(case)
+    for outcome in cause.proofs(case):
+        # A test of the path can't improve on what a host says of itself.
+        if outcome.summary and verdict.where == "path":
+            verdict = replace(
+                verdict,
+                summary=outcome.summary,
+                evidence=outcome.evidence or verdict.evidence,
+                expected_bps=outcome.expected_bps,
+            )
+        verdict = replace(
+            verdict,
+            summary=sentences(
+                verdict.summary, "It does not hold this transfer back." * outcome.is_harmless
+            ),
+            is_in_doubt=outcome.grade < 1 or outcome.is_harmless,
+        )
+    return verdict
 
 
 def _confidence(claim: _Claim, verdict: Verdict) -> Confidence:

@@ -27,6 +27,7 @@ _MISFIT, _MOST_MISFIT = 6.0, 12.0
 # However plain a fault is, it need not be behind the time that something else was seen to hold.
 _MOST_INDIRECTLY = 2.0
 _HOPELESS = -7.0
+_WATCHING = (0.0, 9.0)
 # Less than this is the flicker of any transfer.
 _LEAST_SHARE, _LEAST_S = 0.02, 1.0
 # One congestion controller does all three, and the same causes are behind them.
@@ -94,6 +95,13 @@ def weigh(case: Case, rivals: Sequence[Cause], favoured: Collection[Cause] = ())
         )
         for contest, stake in zip(contests, stakes, strict=True)
     ]
+    no_steps, named = np.zeros(len(case.span_timeline)), {each.winner for each in contests}
+    # A fault that a test has shown is there, whatever held this transfer back.
+    contests += [
+        Contest(None, no_steps, 0, [(cause, SURE)], case)
+        for cause in rivals
+        if case.outcomes and cause not in named and cause.severity == "fault" and cause.proofs(case)
+    ]
     unexplained = []
     for symptom in _symptoms():
         if any(
@@ -101,7 +109,7 @@ def weigh(case: Case, rivals: Sequence[Cause], favoured: Collection[Cause] = ())
         ) or not symptom.shows(case):
             continue
         suspects = [(cause, support(case, cause)) for cause in rivals if cause.expects(symptom)]
-        contest = Contest(None, np.zeros(len(case.span_timeline)), 0, _ranked(suspects), case)
+        contest = Contest(None, no_steps, 0, _ranked(suspects), case)
         if contest.winner and contest.margin >= 2 * DECIDED:
             contests.append(contest)
         else:
@@ -172,7 +180,7 @@ def _ranked(scores: list[tuple[Cause, float]]) -> list[tuple[Cause, float]]:
 
 
 def support(case: Case, cause: Cause) -> float:
-    """The log-odds of a cause by its signature alone."""
+    """The log-odds of a cause by its signs alone."""
     if cause not in case.measured:
         score = cause.prior
         for sign, shows in cause.signature.items():
@@ -180,8 +188,16 @@ def support(case: Case, cause: Cause) -> float:
             if score <= _HOPELESS:
                 score *= 2  # well behind all that were weighed to the end
                 break
-        case.measured[cause] = score
+        case.measured[cause] = _after_tests(case, cause, score) if case.outcomes else score
     return cast(float, case.measured[cause])
+
+
+def _after_tests(case: Case, cause: Cause, watched: float) -> float:
+    """A test sets one cause apart, where a few seconds of watching can miss it or mistake it."""
+    tests = cause.trials.items()
+    if any(sign(case) > 0 or (sign(case) == 0 and shows is ALWAYS) for sign, shows in tests):
+        watched = (cause.prior + float(np.clip(watched - cause.prior, *_WATCHING))) / 2
+    return watched + sum(shows.weight(sign, sign(case)) for sign, shows in tests)
 
 
 def _misfit(rate_bps: float, least_bps: float, most_bps: float) -> float:
@@ -196,7 +212,7 @@ def is_ruled_out(case: Case, cause: Cause) -> bool:
     """By something that was measured."""
     return any(
         (shows is ALWAYS and sign(case) == 0) or (shows is NEVER and sign(case) == 1)
-        for sign, shows in cause.signature.items()
+        for sign, shows in (*cause.signature.items(), *cause.trials.items())
     )
 
 

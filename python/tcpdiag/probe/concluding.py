@@ -2,12 +2,11 @@
 
 from dataclasses import replace
 
-from tcpdiag.diagnosis import diagnose
+from tcpdiag.diagnosis import causes, diagnose, undecided
 from tcpdiag.model.report import Diagnosis, Finding
 from tcpdiag.model.trace import Trace
 from tcpdiag.model.units import format_rate
 from tcpdiag.probe.judging import judge
-from tcpdiag.probe.judging.findings import finding
 from tcpdiag.probe.result import Probe
 from tcpdiag.probe.run import Run
 from tcpdiag.probe.runs import Runs, runs_in
@@ -17,7 +16,7 @@ from tcpdiag.probe.tests import TESTS, windows
 def conclude(trace: Trace, expect_bps: float | None = None) -> Probe:
     runs = Runs(tuple(runs_in(trace, expect_bps)))
     findings = judge(runs).findings
-    is_cut = findings[0].cause == "connection-cut"
+    is_cut = len(runs.cuts) > 1
     diagnoses = [_fair(run, is_cut) for run in runs if run.trial.outcome != "refused"]
     report = replace(
         diagnose([replace(trace, flows=[])]),
@@ -42,5 +41,7 @@ def _fair(run: Run, is_cut: bool) -> Diagnosis:
 
 
 def _set_aside(run: Run, reason: str) -> Finding:
-    found = finding("unknown", "low", reason, candidates=["path-full"])
+    found = replace(
+        undecided.unexamined(reason), where="path", next_test=None, candidates=causes.HEALTHY
+    )
     return replace(found, title="This run has no verdict of its own", to_s=run.transfer.seconds)

@@ -77,7 +77,7 @@ class Driver:
         self._budget.allow_a_first_run()
         try:
             breaks = 0
-            while step := next_step(self._runs, self._wishes, judge(self._runs).standing):
+            while step := next_step(self._runs, self._wishes, judge(self._runs)):
                 if attempt := self._take(self._within_budget(step)):
                     run = self._keep(attempt, expect_bps)
                     is_broken = run.trial.outcome == "broken" and not run.is_finished

@@ -1,13 +1,13 @@
-"""The next run: the lightest that bears on a cause that is still open. Pure.
-
-It is told which causes those are, and otherwise reads only what the runs measured.
-"""
+"""The next run: the lightest that could show a sign that the verdict still needs. Pure."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
+from tcpdiag.diagnosis import causes
+from tcpdiag.diagnosis.evidence import trials
+from tcpdiag.diagnosis.evidence.sign import Sign
 from tcpdiag.model.trial import Trial
-from tcpdiag.probe.result import Standing
+from tcpdiag.probe.result import Judgement
 from tcpdiag.probe.runs import Runs
 from tcpdiag.probe.tests import TESTS, baseline, climb, ports, ramp, sizes, streams
 from tcpdiag.probe.wishes import Wishes
@@ -23,7 +23,7 @@ class Step:
 class _Rung:
     question: str
     next_trial: Callable[[Runs, Wishes], Trial | None]  # None if it has nothing more to show
-    bears_on: tuple[str, ...] = ()  # with none, every cause
+    bears_on: tuple[Sign, ...] = trials.ALL
 
 
 _QUESTIONS = {
@@ -40,29 +40,28 @@ _QUESTIONS = {
     "dscp": "Do all classes get the same?",
     "windows": "Which setting fills the path?",
 }
-_WHATEVER_THE_LOAD = ("path-loss", "bad-leg", "cross-traffic", "reordering", "sack-broken")
-_CEILINGS = ("path-full", "per-flow-limit", "link-speed", "policer", "cross-traffic")
+_LOSS = (trials.all_ports_lose, trials.some_ports_lose)
 # The lightest first, but each after those that give it its scale.
 _LADDER = (
-    _Rung("Do smaller packets pass?", sizes.smaller, ("mtu-blackhole",)),
+    _Rung("Do smaller packets pass?", sizes.smaller, (trials.only_small_packets_pass,)),
     _Rung(_QUESTIONS["climb"], climb.next_trial),
     _Rung(_QUESTIONS["baseline"], baseline.next_trial),
-    _Rung("Does it break again?", baseline.again, ("connection-cut",)),
-    _Rung(_QUESTIONS["ports"], ports.first, _WHATEVER_THE_LOAD),
-    _Rung("Does one gentle stream lose as much?", ramp.alone, ("shallow-buffer",)),
-    _Rung("Do the same ports lose again?", ports.again, ("path-loss", "bad-leg")),
-    _Rung(_QUESTIONS["streams"], streams.for_scale, _WHATEVER_THE_LOAD),
-    _Rung(_QUESTIONS["streams"], streams.next_trial, (*_CEILINGS, "shallow-buffer")),
-    _Rung("Does pacing end the loss?", ramp.smooth, ("shallow-buffer",)),
-    _Rung("Does sending more deliver more?", ramp.overload, ("policer",)),
-    _Rung("Does it get there in time?", baseline.longer, ("reordering", "slow-recovery")),
+    _Rung("Does it break again?", baseline.again, (trials.dies_again,)),
+    _Rung(_QUESTIONS["ports"], ports.first, trials.WHATEVER_THE_LOAD),
+    _Rung("Does one gentle stream lose as much?", ramp.alone_if_in_doubt, _LOSS),
+    _Rung("Do the same ports lose again?", ports.again, _LOSS),
+    _Rung(_QUESTIONS["streams"], streams.for_scale, trials.WHATEVER_THE_LOAD),
+    _Rung(_QUESTIONS["streams"], streams.next_trial, trials.UNDER_LOAD),
+    _Rung("Does sending more deliver more?", ramp.overload, (trials.excess_is_dropped,)),
+    _Rung("Does pacing end the loss?", ramp.smooth, (trials.pacing_gets_more,)),
+    _Rung(
+        "Does it get there in time?",
+        baseline.longer,
+        (trials.packets_overtake, trials.many_get_no_more),
+    ),
 )
 # Once the path under test is settled, these may yet change the verdict.
-_AFTER = {
-    "path-full": ("addresses", "families", "directions"),
-    "unknown": ("addresses", "families"),
-    "path-loss": ("addresses", "families"),
-}
+_OTHER_PATHS, _WAY_BACK = ("addresses", "families"), "directions"
 
 
 def agenda(wishes: Wishes) -> list[str]:
@@ -71,11 +70,11 @@ def agenda(wishes: Wishes) -> list[str]:
     return [name for name in TESTS if name in needed]
 
 
-def next_step(runs: Runs, wishes: Wishes, standing: Standing) -> Step | None:
+def next_step(runs: Runs, wishes: Wishes, judgement: Judgement) -> Step | None:
     if wishes.tests:
         step = _as_asked(runs, wishes)
     else:
-        step = _lightest(runs, wishes, standing) or _elsewhere(runs, wishes, standing)
+        step = _lightest(runs, wishes, judgement) or _elsewhere(runs, wishes, judgement)
     if step is None:
         return None
     bound = wishes.routes[step.trial.route].source is not None
@@ -90,20 +89,24 @@ def _as_asked(runs: Runs, wishes: Wishes) -> Step | None:
     return _first(names, runs, wishes)
 
 
-def _lightest(runs: Runs, wishes: Wishes, standing: Standing) -> Step | None:
+def _lightest(runs: Runs, wishes: Wishes, judgement: Judgement) -> Step | None:
     for rung in _LADDER[:1] if runs.stalled else _LADDER:
-        bears = standing.open_causes.intersection(rung.bears_on or standing.open_causes)
+        bears = judgement.open_signs.intersection(rung.bears_on)
         if bears and (trial := rung.next_trial(runs, wishes)):
             return Step(rung.question, trial)
     return None
 
 
-def _elsewhere(runs: Runs, wishes: Wishes, standing: Standing) -> Step | None:
+def _elsewhere(runs: Runs, wishes: Wishes, judgement: Judgement) -> Step | None:
     if not runs.baseline or runs.stalled:
         return None
-    begun = [name for name in _AFTER["path-full"] if runs.tried(name)]
-    cause = "path-full" if runs.baseline.is_at_limit else standing.cause
-    return _first([*begun, *_AFTER.get(cause, ())], runs, wishes)
+    names = [name for name in (*_OTHER_PATHS, _WAY_BACK) if runs.tried(name)]
+    cause = causes.BY_ID.get(judgement.cause)
+    if runs.baseline.is_at_limit or judgement.cause in causes.HEALTHY:
+        names += [*_OTHER_PATHS, _WAY_BACK]
+    elif not cause or trials.all_ports_lose in cause.own_trials:  # a leg may go by address
+        names += _OTHER_PATHS
+    return _first(names, runs, wishes)
 
 
 def _first(names: Iterable[str], runs: Runs, wishes: Wishes) -> Step | None:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from tcpdiag.diagnosis.evidence.sign import Sign
 from tcpdiag.model.report import Evidence, Finding, Report
 from tcpdiag.probe.runs import Runs
 
@@ -15,26 +16,13 @@ class Result:
 
 
 @dataclass(frozen=True)
-class Standing:
-    """All that planning is told of the verdict so far."""
-
-    cause: str
-    open_causes: frozenset[str]  # yet to be shown or ruled out; none once it is settled
-
-
-@dataclass(frozen=True)
 class Judgement:
     findings: list[Finding]  # at least one, the most important first
-    open_causes: frozenset[str] = frozenset()
-    is_harmless: bool = False  # the findings are flaws that cost the transfer nothing
+    open_signs: frozenset[Sign]  # yet to be tested; none once it is settled
 
     @property
     def cause(self) -> str:
         return self.findings[0].cause
-
-    @property
-    def standing(self) -> Standing:
-        return Standing(self.cause, self.open_causes)
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,13 +6,18 @@ from functools import cached_property
 
 import numpy as np
 
+from tcpdiag.diagnosis import causes
+from tcpdiag.diagnosis.cause import SHARED, Cause
+from tcpdiag.diagnosis.evidence import endings
+from tcpdiag.diagnosis.evidence.case import Case
 from tcpdiag.diagnosis.evidence.numbers import NAN, divided, known, or_else, quantile, ratio
-from tcpdiag.diagnosis.evidence.rows import Rows
-from tcpdiag.diagnosis.evidence.timeline import Timeline
+from tcpdiag.diagnosis.evidence.sign import Sign
 from tcpdiag.diagnosis.evidence.viewpoint import sender_view
+from tcpdiag.model.budget import Holder
 from tcpdiag.model.columns import USUAL_MSS_BYTES
 from tcpdiag.model.report import Diagnosis, Finding
 from tcpdiag.model.series import Floats, Series
+from tcpdiag.model.trace import Source
 from tcpdiag.model.transfer import Stream, Transfer
 from tcpdiag.model.trial import Trial
 from tcpdiag.probe.tally import Tally
@@ -28,15 +33,27 @@ _TOP = 0.9
 _LAST_SHARE = 0.25
 # Streams are sampled in turn, so one step may miss some.
 _LEAST_STEPS = 2
-_WINDOW_LIMITS = ("receive-window", "send-buffer", "slow-receiver")
-# A paced iperf3 also holds back its writes.
-_WRITING_LIMITS = ("slow-sender", "short-flows", "app-window")
+
+
+def is_in_a_host(found: Finding) -> bool:
+    """Such that no test of the path could bear on it."""
+    return found.names_a_cause and found.where != "path" and not causes.BY_ID[found.cause].trials
 
 
 @dataclass(frozen=True, eq=False)
 class Run:
     trial: Trial
     diagnosis: Diagnosis  # what watching this run alone says, limits of our own making included
+    source: Source = "bpf"
+    expect_bps: float | None = None
+
+    @cached_property
+    def case(self) -> Case:
+        return Case.of(self.transfer, self.source, self.expect_bps)
+
+    def shows(self, sign: Sign) -> bool:
+        """A run that keeps its pace shows the probe, and not the path."""
+        return not self.is_at_limit and sign.shows(self.case)
 
     @property
     def transfer(self) -> Transfer:
@@ -65,8 +82,13 @@ class Run:
         """Without the limits that the probe itself set."""
         return [each for each in self.diagnosis.findings if not self._is_our_doing(each)]
 
-    def finding(self, *causes: str) -> Finding | None:
-        return next((each for each in self.findings if each.cause in causes), None)
+    @property
+    def is_held_by_a_host(self) -> bool:
+        return any(map(is_in_a_host, self.findings))
+
+    @property
+    def fills_its_path(self) -> bool:
+        return self.cause in causes.HEALTHY
 
     @property
     def cause(self) -> str | None:
@@ -74,13 +96,19 @@ class Run:
         first = self.diagnosis.findings[0]
         return None if self._is_our_doing(first) else first.cause
 
-    def _is_our_doing(self, finding: Finding) -> bool:
-        if self.trial.window_bytes and finding.cause in _WINDOW_LIMITS:
+    def has_set(self, cause: Cause) -> bool:
+        """Whether the probe's own window or pace would pass for that cause."""
+        held = {holder for holder, weight in cause.holders.items() if weight >= SHARED}
+        if self.trial.window_bytes and held & {Holder.PEER_WINDOW, Holder.SEND_BUFFER}:
             return True
-        if self.trial.limit_bps is None:
-            return False
+        # A paced iperf3 also holds back its writes.
+        return self.trial.limit_bps is not None and (self.is_at_limit or Holder.APPLICATION in held)
+
+    def _is_our_doing(self, finding: Finding) -> bool:
         by_socket = any(each.value == "SO_MAX_PACING_RATE" for each in finding.evidence)
-        return by_socket or self.is_at_limit or finding.cause in _WRITING_LIMITS
+        if self.trial.limit_bps is not None and (by_socket or self.is_at_limit):
+            return True
+        return finding.names_a_cause and self.has_set(causes.BY_ID[finding.cause])
 
     # How much, over the second half, when slow start is over and a token bucket is empty
 
@@ -129,7 +157,7 @@ class Run:
             return self.trial.outcome == "broken" and not self.is_stalled
         planned_end_s = self.transfer.start_s + self.trial.seconds
         last_bps = self._rates_bps(planned_end_s - _LAST_SHARE * self.trial.seconds, planned_end_s)
-        return not last_bps.any() and self.finding("connection-cut") is not None
+        return not last_bps.any() and endings.is_cut.shows(self.case)
 
     @cached_property
     def mss_bytes(self) -> float:
@@ -177,7 +205,7 @@ class Run:
     @cached_property
     def low_rtts_s(self) -> Floats:
         """The luckiest packet's in each round trip. Bursts and delayed ACKs don't raise it."""
-        timeline = self._course.between(self._opened_s, self._end_s)
+        timeline = self.case.course.between(self._opened_s, self._end_s)
         steps = ratio(self.floor_s, timeline.quantile(timeline.seconds, 0.5))
         starts = np.arange(0, len(timeline), max(round(or_else(steps, 0)), _LEAST_STEPS))
         lows_s: Floats = np.fmin.reduceat(timeline.rtt_low_s, starts)
@@ -201,19 +229,15 @@ class Run:
 
     @cached_property
     def rtt_s(self) -> float:
-        timeline = self._course.between(self._middle_s, self._end_s)
+        timeline = self.case.course.between(self._middle_s, self._end_s)
         return timeline.quantile(timeline.rtt_s, 0.5)
 
     def _rates_bps(self, from_s: float, to_s: float) -> Floats:
         """Of each stream."""
-        rows = self._course.rows
+        rows = self.case.course.rows
         inside_s = (np.minimum(rows.to_s, to_s) - np.maximum(rows.from_s, from_s)).clip(0)
         moved_bytes = rows.by_stream(rows.delivered_bytes * divided(inside_s, rows.seconds))
         return 8 * moved_bytes / (to_s - from_s if to_s > from_s else math.inf)
-
-    @cached_property
-    def _course(self) -> Timeline:
-        return Timeline.of(Rows(self.transfer.data_streams))
 
     @cached_property
     def _views(self) -> dict[Stream, Series]:

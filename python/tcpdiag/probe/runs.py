@@ -9,6 +9,8 @@ from functools import cached_property
 import numpy as np
 
 from tcpdiag.diagnosis import diagnose
+from tcpdiag.diagnosis.evidence.endings import is_cut
+from tcpdiag.diagnosis.evidence.floor import floor_steps
 from tcpdiag.diagnosis.evidence.numbers import or_else, quantile
 from tcpdiag.model.trace import Flow, Trace
 from tcpdiag.model.transfer import Transfer
@@ -28,6 +30,8 @@ _PAIRS = 1.25
 _LIGHT = 0.6
 # Of a pace. Half a second of a slow run holds few writes, so its rate reads coarsely.
 _SHORT = 0.8
+# Two runs that fill one path differ by less.
+MORE = 1.1
 _INITIAL_SEGMENTS = 10
 # Beside slow start: repairing its overshoot, and a steady part to measure.
 _SETTLING_RTTS = 12
@@ -49,7 +53,12 @@ def runs_in(trace: Trace, expect_bps: float | None, after: int = 0) -> list[Run]
         if (trial := flow.facts.trial) and trial.number > after and trial.streams and trial.seconds:
             flows[trial].append(_closed(flow) if trial.outcome == "finished" else flow)
     return [
-        Run(trial, max(diagnoses, key=lambda each: _offered_bytes(each.transfer)))
+        Run(
+            trial,
+            max(diagnoses, key=lambda each: _offered_bytes(each.transfer)),
+            trace.source,
+            expect_bps,
+        )
         for trial in sorted(flows, key=lambda trial: trial.number)
         if (diagnoses := diagnose([replace(trace, flows=flows[trial])], expect_bps).diagnoses)
     ]
@@ -100,6 +109,21 @@ class Runs:
     @property
     def stalled(self) -> Run | None:
         return self.plain if self.plain and self.plain.is_stalled else None
+
+    @cached_property
+    def cuts(self) -> list[Run]:
+        return [run for run in self._unchanged if run.is_cut and is_cut.shows(run.case)]
+
+    @property
+    def broken(self) -> Run | None:
+        """The last plain run if it broke off, or the last of several that were cut."""
+        if len(self.cuts) > 1:
+            return self.cuts[-1]
+        return self._unchanged[-1] if self._unchanged and self._unchanged[-1].is_cut else None
+
+    @property
+    def _unchanged(self) -> list[Run]:
+        return [run for run in self.all if run.trial.test in ("climb", "baseline")]
 
     @cached_property
     def flood(self) -> Run | None:
@@ -196,7 +220,7 @@ class Runs:
             for run in self.light
             if run.top_rtt_s - self.floor_s > noise_s
             and run.swing_s > noise_s / 4
-            and not run.finding("route-change")
+            and not floor_steps.shows(run.case)
         ]
         return max(met, key=lambda run: run.top_rtt_s, default=None)
 

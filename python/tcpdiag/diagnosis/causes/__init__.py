@@ -34,3 +34,7 @@ _FILES = (
     "connection_cut",
 )
 ALL: tuple[Cause, ...] = tuple(import_module(f"{__name__}.{name}").CAUSE for name in _FILES)
+
+
+BY_ID = {cause.id: cause for cause in ALL}
+HEALTHY = [cause.id for cause in ALL if cause.severity == "none"]

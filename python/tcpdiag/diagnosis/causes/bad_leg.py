@@ -14,9 +14,10 @@ from tcpdiag.diagnosis.cause import (
     said,
     sentences,
 )
-from tcpdiag.diagnosis.evidence import addresses, bottleneck, buckets, drops, groups, losses
+from tcpdiag.diagnosis.evidence import addresses, bottleneck, buckets, drops, groups, losses, trials
 from tcpdiag.diagnosis.evidence.case import NETWORK, Case
 from tcpdiag.diagnosis.evidence.numbers import NAN, mean, or_else
+from tcpdiag.diagnosis.evidence.sign import ABSENT
 from tcpdiag.model.proof import Bar, Proof
 from tcpdiag.model.report import Explanation
 from tcpdiag.model.units import (
@@ -45,6 +46,9 @@ _MOST_BARS = 64
 
 def _verdict(case: Case) -> Verdict:
     case = case.whole
+    if case.outcomes.get(trials.some_ports_lose, ABSENT).grade:
+        member = trials.figure(case, "bond_member")
+        return Verdict("path", "", [], [_check(case, str(member) if member else None)])
     if not (split := groups.split(case)) or addresses.faster_neighbour(case):
         return _across_addresses(case)
     slow, fast = case.only(split.slow), case.only(split.fast)
@@ -86,17 +90,21 @@ def _verdict(case: Case) -> Verdict:
             ("fast_loss", fast.loss_share, "share"),
             ("bond_member", member),
         ),
-        fix=[
-            f"On {case.sender_name}, check the cable, optic and error counters of {member}, or "
-            "take it out of the bond."
-            if member
-            else _CHECK_MEMBERS
-        ],
+        fix=[_check(case, member)],
         proof=_bars(case, split, is_download),
         # Streams held by their own hosts would all run as the fast ones do.
         expected_bps=fast_bps * count
         if fast.share(*NETWORK) < 0.5 and case.sees_sender and not is_full
         else None,
+    )
+
+
+def _check(case: Case, member: str | None) -> str:
+    if not member:
+        return _CHECK_MEMBERS
+    return (
+        f"On {case.sender_name}, check the cable, optic and error counters of {member}, or take "
+        "it out of the bond."
     )
 
 
@@ -178,5 +186,11 @@ CAUSE = Cause(
     },
     _verdict,
     test=lambda case: case.active_test("ports", "-P 16 -t 60"),
+    trials={
+        trials.some_ports_lose: ALWAYS,
+        trials.others_queue: NEVER,
+        trials.losses_time_out: NEVER,
+        trials.packets_overtake: NEVER,
+    },
     prior=-3.3,
 )

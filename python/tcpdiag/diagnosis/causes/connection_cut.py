@@ -1,8 +1,15 @@
 from tcpdiag.diagnosis import proofs
 from tcpdiag.diagnosis.advice.outage import own_outage
 from tcpdiag.diagnosis.advice.tools import option
-from tcpdiag.diagnosis.cause import ALWAYS, OWN, Cause, Verdict, facts, sentences
-from tcpdiag.diagnosis.evidence import endings
+from tcpdiag.diagnosis.cause import (
+    ALWAYS,
+    OWN,
+    Cause,
+    Verdict,
+    facts,
+    sentences,
+)
+from tcpdiag.diagnosis.evidence import endings, trials
 from tcpdiag.diagnosis.evidence.case import Case
 from tcpdiag.diagnosis.evidence.numbers import NAN
 from tcpdiag.model.budget import Holder
@@ -86,6 +93,7 @@ CAUSE = Cause(
     _verdict,
     test=lambda _: _BOTH_ENDS,
     rate_bps=lambda case: (NAN, 0.1 * case.course.quantile(case.course.rate_bps, 1)),
+    trials={trials.dies_again: ALWAYS},
     prior=-1.0,
     is_event=True,
 )

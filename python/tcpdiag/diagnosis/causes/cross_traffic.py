@@ -6,13 +6,14 @@ from tcpdiag.diagnosis.cause import (
     LOSS,
     NEVER,
     SELDOM,
+    SOMETIMES,
     Cause,
     Verdict,
     facts,
     said,
     sentences,
 )
-from tcpdiag.diagnosis.evidence import bottleneck, groups, losses, ports, turns, windows
+from tcpdiag.diagnosis.evidence import bottleneck, groups, losses, ports, trials, turns, windows
 from tcpdiag.diagnosis.evidence.case import Case
 from tcpdiag.diagnosis.evidence.numbers import median, or_none
 from tcpdiag.diagnosis.evidence.parties import SCAVENGER_DSCPS
@@ -102,6 +103,7 @@ CAUSE = Cause(
     },
     _verdict,
     test=lambda case: case.active_test("ports"),
+    trials={trials.others_queue: SOMETIMES},
     prior=-3.3,
     reads_the_total=True,
 )

@@ -4,6 +4,7 @@ from tcpdiag.diagnosis.advice.pacing import device_name
 from tcpdiag.diagnosis.advice.prediction import next_limit
 from tcpdiag.diagnosis.cause import (
     BEHIND_THE_NETWORK,
+    CLEAN_UNLOADED,
     CONGESTION,
     NEVER,
     SELDOM,
@@ -15,7 +16,7 @@ from tcpdiag.diagnosis.cause import (
     said,
     sentences,
 )
-from tcpdiag.diagnosis.evidence import bottleneck, buckets, losses, ports, windows
+from tcpdiag.diagnosis.evidence import bottleneck, buckets, losses, ports, trials, windows
 from tcpdiag.diagnosis.evidence.case import Case
 from tcpdiag.diagnosis.evidence.numbers import NAN, known
 from tcpdiag.model.proof import Proof
@@ -149,5 +150,12 @@ CAUSE = Cause(
         ),
         NAN,
     ),
+    trials=CLEAN_UNLOADED
+    | {
+        trials.many_get_no_more: SOMETIMES,
+        trials.more_streams_pass: NEVER,
+        trials.excess_is_dropped: NEVER,
+        trials.gives_way: NEVER,
+    },
     reads_the_total=True,
 )

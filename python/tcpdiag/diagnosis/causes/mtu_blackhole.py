@@ -10,7 +10,7 @@ from tcpdiag.diagnosis.cause import (
     Verdict,
     facts,
 )
-from tcpdiag.diagnosis.evidence import stalls
+from tcpdiag.diagnosis.evidence import stalls, trials
 from tcpdiag.diagnosis.evidence.case import Case
 from tcpdiag.diagnosis.evidence.parties import sysctl_of
 from tcpdiag.model.budget import Holder
@@ -42,6 +42,8 @@ def _verdict(case: Case) -> Verdict:
     mss, seconds = case.mss_bytes, stall.seconds if stall else case.whole.seconds
     setting = "net.ipv4.tcp_mtu_probing"
     probing = commands.raise_sysctl(setting, 1, sysctl_of(case.sender, setting))
+    passing = trials.figure(case, "passing_bytes")
+    smaller = f"an MTU of about {passing}" if passing else "the smaller MTU"
     timeouts = f" and {counted(stall.timeouts, 'timeout')}" if stall else ""
     return Verdict(
         where="path",
@@ -53,7 +55,7 @@ def _verdict(case: Case) -> Verdict:
             ("stalled_s", seconds, "s"),
         ),
         fix=[
-            "Find the link with the smaller MTU, or the filter that blocks ICMP.",
+            f"Find the link with {smaller}, or the filter that blocks ICMP.",
             *([f"Until then, on {case.sender_name}: `{probing}`"] if probing else []),
         ],
         proof=proofs.progress(case),
@@ -75,6 +77,7 @@ CAUSE = Cause(
     {stalls.nothing_large_passes: ALWAYS},
     _verdict,
     test=_ping,
+    trials={trials.only_small_packets_pass: ALWAYS},
     prior=-1.0,
     is_event=True,
 )

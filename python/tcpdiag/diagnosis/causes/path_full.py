@@ -2,6 +2,7 @@ from tcpdiag.diagnosis import proofs
 from tcpdiag.diagnosis.cause import (
     ALWAYS,
     BEHIND_THE_NETWORK,
+    CLEAN_UNLOADED,
     CONGESTION,
     NEVER,
     SELDOM,
@@ -13,7 +14,7 @@ from tcpdiag.diagnosis.cause import (
     said,
     sentences,
 )
-from tcpdiag.diagnosis.evidence import bottleneck, buckets, groups, losses, ports, windows
+from tcpdiag.diagnosis.evidence import bottleneck, buckets, groups, losses, ports, trials, windows
 from tcpdiag.diagnosis.evidence.case import Case
 from tcpdiag.diagnosis.evidence.numbers import NAN, known, mean, ratio
 from tcpdiag.model.report import Explanation
@@ -126,6 +127,12 @@ CAUSE = Cause(
     _verdict,
     test=lambda case: case.active_test(None),
     rate_bps=lambda case: (_SAWTOOTH_MEAN * bottleneck.bottleneck(case).ceiling_bps, NAN),
+    trials=CLEAN_UNLOADED
+    | {
+        trials.many_get_no_more: ALWAYS,
+        trials.more_streams_pass: NEVER,
+        trials.excess_is_dropped: NEVER,
+    },
     prior=-1.0,
     reads_the_total=True,
 )

@@ -22,6 +22,7 @@ from tcpdiag.diagnosis.evidence import (
     losses,
     offload,
     stalls,
+    trials,
     windows,
 )
 from tcpdiag.diagnosis.evidence.case import Case
@@ -117,5 +118,12 @@ CAUSE = Cause(
     },
     _verdict,
     test=lambda case: case.active_test("ports", f"-P {_LEG_TEST_STREAMS}"),
+    trials={
+        trials.all_ports_lose: ALWAYS,
+        trials.others_queue: NEVER,
+        trials.losses_time_out: NEVER,
+        trials.packets_overtake: NEVER,
+        trials.some_ports_lose: NEVER,
+    },
     prior=-3.5,
 )

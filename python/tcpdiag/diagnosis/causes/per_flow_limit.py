@@ -25,6 +25,7 @@ from tcpdiag.diagnosis.evidence import (
     groups,
     ports,
     processes,
+    trials,
     turns,
     windows,
 )
@@ -109,6 +110,7 @@ CAUSE = Cause(
     },
     _verdict,
     test=lambda case: case.active_test("streams", f"-P {2 * case.at_once}"),
+    trials={trials.more_streams_pass: ALWAYS},
     prior=-3.5,
     reads_the_total=True,
 )

@@ -4,6 +4,7 @@ from tcpdiag.diagnosis import proofs
 from tcpdiag.diagnosis.advice.pacing import pacing_fix, present_bps
 from tcpdiag.diagnosis.cause import (
     ALWAYS,
+    CLEAN_UNLOADED,
     LOSS,
     NEVER,
     PERHAPS,
@@ -16,8 +17,9 @@ from tcpdiag.diagnosis.cause import (
     said,
     sentences,
 )
-from tcpdiag.diagnosis.evidence import bottleneck, buckets, drops, groups, losses, stalls
+from tcpdiag.diagnosis.evidence import bottleneck, buckets, drops, groups, losses, stalls, trials
 from tcpdiag.diagnosis.evidence.case import Case
+from tcpdiag.diagnosis.evidence.numbers import NAN, or_else
 from tcpdiag.model.report import Explanation
 from tcpdiag.model.units import (
     counted,
@@ -53,6 +55,10 @@ def _verdict(case: Case) -> Verdict:
         "in its place."
     ]
     lost = said("{} of packets are lost.", (format_share, span.loss_share))
+    fitted_bps = policed.fit.rate_bps * policed.on_wire / policed.streams if policed else NAN
+    each_bps = or_else(trials.number(case, "policed_bps") / case.at_once, fitted_bps)
+    if each_bps > 0 and (pace := pacing_fix(case, _PACING_SHARE * each_bps, each_bps)):
+        fix.append(f"Until then, pace just below it, which ends the loss. {pace}")
     if not policed:
         flat = said(
             "The delivered rate is flat at {}, and the excess is dropped with no queue.",
@@ -69,9 +75,6 @@ def _verdict(case: Case) -> Verdict:
         )
     fit = policed.fit
     rate_bps, bucket_bytes = fit.rate_bps * policed.on_wire, fit.bucket_bytes * policed.on_wire
-    each_bps = rate_bps / policed.streams
-    if pace := pacing_fix(case, _PACING_SHARE * each_bps, each_bps):
-        fix.append(f"Until then, pace just below it, which ends the loss. {pace}")
     course = case.course
     allowed = fit.bucket_bytes + fit.rate_bps / 8 * (course.edges_s[1:] - course.edges_s[0])
     return Verdict(
@@ -134,6 +137,7 @@ CAUSE = Cause(
     },
     _verdict,
     test=lambda case: case.active_test("ramp"),
+    trials=CLEAN_UNLOADED | {trials.excess_is_dropped: ALWAYS, trials.more_streams_pass: NEVER},
     prior=-4.0,
     reads_the_total=True,
 )

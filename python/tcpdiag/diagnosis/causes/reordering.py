@@ -9,7 +9,7 @@ from tcpdiag.diagnosis.cause import (
     facts,
     said,
 )
-from tcpdiag.diagnosis.evidence import bottleneck, losses, stalls, windows
+from tcpdiag.diagnosis.evidence import bottleneck, losses, stalls, trials, windows
 from tcpdiag.diagnosis.evidence.case import Case
 from tcpdiag.diagnosis.evidence.numbers import or_else, ratio
 from tcpdiag.model.report import Explanation
@@ -78,5 +78,10 @@ CAUSE = Cause(
     },
     _verdict,
     test=lambda case: case.active_test("ports"),
+    trials={
+        trials.packets_overtake: ALWAYS,
+        trials.others_queue: NEVER,
+        trials.losses_time_out: NEVER,
+    },
     prior=-3.0,
 )

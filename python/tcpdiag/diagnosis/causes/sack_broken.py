@@ -3,6 +3,7 @@ from tcpdiag.diagnosis.advice import options
 from tcpdiag.diagnosis.cause import (
     ALWAYS,
     LOSS,
+    NEVER,
     PERHAPS,
     SELDOM,
     SOMETIMES,
@@ -12,7 +13,7 @@ from tcpdiag.diagnosis.cause import (
     said,
     sentences,
 )
-from tcpdiag.diagnosis.evidence import bottleneck, drops, losses, stalls
+from tcpdiag.diagnosis.evidence import bottleneck, drops, losses, stalls, trials
 from tcpdiag.diagnosis.evidence.case import Case
 from tcpdiag.diagnosis.evidence.numbers import ratio
 from tcpdiag.model.budget import Holder
@@ -94,5 +95,6 @@ CAUSE = Cause(
     },
     _verdict,
     test=lambda case: case.active_test("ports"),
+    trials={trials.losses_time_out: ALWAYS, trials.others_queue: NEVER},
     prior=-3.0,
 )

@@ -3,6 +3,7 @@ from tcpdiag.diagnosis.advice import commands
 from tcpdiag.diagnosis.advice.pacing import device_name, pacing_fix
 from tcpdiag.diagnosis.cause import (
     ALWAYS,
+    CLEAN_UNLOADED,
     LOSS,
     NEVER,
     SELDOM,
@@ -14,7 +15,16 @@ from tcpdiag.diagnosis.cause import (
     said,
     sentences,
 )
-from tcpdiag.diagnosis.evidence import bottleneck, buckets, capacity, drops, losses, stalls, windows
+from tcpdiag.diagnosis.evidence import (
+    bottleneck,
+    buckets,
+    capacity,
+    drops,
+    losses,
+    stalls,
+    trials,
+    windows,
+)
 from tcpdiag.diagnosis.evidence.case import Case
 from tcpdiag.diagnosis.evidence.numbers import or_else, ratio
 from tcpdiag.model.report import Explanation
@@ -48,7 +58,7 @@ def _verdict(case: Case) -> Verdict:
     shape = case if case.loss_events >= losses.LEAST_LOSS_EVENTS else case.with_ramp
     together = ratio(shape.lost_segments, or_else(shape.count("loss_clumps"), shape.loss_events))
     burst_bps = capacity.capacity_bps(case)
-    each_bps = burst_bps / case.at_once
+    each_bps = or_else(trials.number(case, "paced_bps") / _PACING_SHARE, burst_bps) / case.at_once
     pace = (
         pacing_fix(case, _PACING_SHARE * each_bps, each_bps)
         or f"On {case.sender_name}: `{commands.use_fq(device_name(case))}`"
@@ -104,5 +114,11 @@ CAUSE = Cause(
     },
     _verdict,
     test=lambda case: case.active_test("ramp"),
+    trials=CLEAN_UNLOADED
+    | {
+        trials.pacing_gets_more: ALWAYS,
+        trials.more_streams_pass: NEVER,
+        trials.excess_is_dropped: NEVER,
+    },
     prior=-5.3,
 )

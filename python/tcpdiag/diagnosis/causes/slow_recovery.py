@@ -4,6 +4,7 @@ from tcpdiag.diagnosis.advice.pacing import device_name
 from tcpdiag.diagnosis.advice.tools import option
 from tcpdiag.diagnosis.cause import (
     ALWAYS,
+    CLEAN_UNLOADED,
     CONGESTION,
     DISGUISED,
     NEVER,
@@ -24,6 +25,7 @@ from tcpdiag.diagnosis.evidence import (
     loss_model,
     losses,
     ports,
+    trials,
     turns,
     windows,
 )
@@ -118,5 +120,6 @@ CAUSE = Cause(
     },
     _verdict,
     test=lambda case: f"tcpdiag run -- {case.test_command} -t 60",
+    trials=CLEAN_UNLOADED | dict.fromkeys(trials.UNDER_LOAD, NEVER),
     prior=-2.5,
 )

@@ -1,6 +1,6 @@
 """One span of one transfer, as a cause sees it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -21,6 +21,7 @@ from tcpdiag.diagnosis.evidence.numbers import (
 )
 from tcpdiag.diagnosis.evidence.parties import Parties
 from tcpdiag.diagnosis.evidence.rows import Rows
+from tcpdiag.diagnosis.evidence.sign import Outcome, Sign
 from tcpdiag.diagnosis.evidence.timeline import Timeline
 from tcpdiag.model.budget import Holder
 from tcpdiag.model.series import Floats, Indexes
@@ -62,6 +63,7 @@ class Case(Parties):
     skips_ramp: bool = True
     chosen: Flags | None = None  # of the streams, if not all
     parent: "Case | None" = None
+    outcomes: Mapping[Sign, Outcome] = field(default_factory=dict)  # of tests on its path
     measured: dict[object, object] = field(default_factory=dict, init=False)
 
     @classmethod

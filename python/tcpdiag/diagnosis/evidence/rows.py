@@ -73,7 +73,7 @@ class Rows:
 
     def run_seconds(self, flags: Flags) -> Floats:
         """For each flagged row, how long the run of such rows lasts that it is part of."""
-        runs = np.cumsum(~flags | self.is_first)
+        runs = np.cumsum(~flags | self.is_first).astype(np.intp)
         seconds: Floats = sums_by(runs, self.seconds * flags)[runs] * flags
         return seconds
 

@@ -15,6 +15,7 @@ from tcpdiag.probe.result import Result
 from tcpdiag.probe.run import Run
 from tcpdiag.probe.runs import Runs
 from tcpdiag.probe.tally import Tally, chance_of_at_most
+from tcpdiag.probe.tests import streams
 from tcpdiag.probe.tests.ports import LEAST_LOSSES
 from tcpdiag.probe.wishes import Wishes
 
@@ -36,6 +37,8 @@ _TOO_FEW_CHANCE = 0.01
 _SAME_SHARE = 3
 # Loss this rare is a stray packet, beside the percents of an overload.
 _HARDLY_ANY = 1e-4
+# Streams that fill a leg keep at least this much of the queue that a flood builds.
+_FULL_QUEUE = 0.4
 
 
 def next_trial(runs: Runs, wishes: Wishes) -> Trial | None:
@@ -99,6 +102,19 @@ def alone(runs: Runs, wishes: Wishes) -> Trial | None:
     counted_s = _WANTED_LOSSES / losses_per_s if losses_per_s else math.inf
     seconds = wishes.seconds or runs.seconds_for(counted_s)
     return Trial("ramp", seconds, pace_bps=pace_bps, first_port=legs.lossiest(sweeps))
+
+
+def may_be_our_own(runs: Runs) -> bool:
+    """Paced streams can overflow a tiny buffer when they meet, or fill a leg that many hash to."""
+    sweeps, ceiling = runs.of("ports"), streams.ceiling(runs)
+    if not (sweeps and ceiling and runs.is_queued(ceiling)):
+        return True
+    port, full_s = legs.lossiest(sweeps), max(runs.noise_s, _FULL_QUEUE * runs.queue_s(ceiling))
+    return any(run.queue_at_s(port) > full_s for run in sweeps) and not legs.is_even(sweeps)
+
+
+def alone_if_in_doubt(runs: Runs, wishes: Wishes) -> Trial | None:
+    return alone(runs, wishes) if may_be_our_own(runs) else None
 
 
 def lone(runs: Runs) -> list[Run]:

@@ -78,7 +78,7 @@ def result(runs: Runs) -> Result | None:
     if best.is_at_cap:
         goal = "reaches the rate cap"
     elif best.rate_bps >= _FULL * runs.best_bps and any(
-        runs.is_queued(run) or run.cause == "path-full" for run in cells(runs)
+        runs.is_queued(run) or run.fills_its_path for run in cells(runs)
     ):
         goal = "fills the path"
     else:
