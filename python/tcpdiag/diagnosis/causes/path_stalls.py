@@ -105,6 +105,7 @@ CAUSE = Cause(
         losses.lacks_sack: SELDOM,
         buckets.fits_a_bucket: SELDOM,
         windows.reader_lags: SELDOM,
+        losses.repairs_slowly: SELDOM,
     },
     _verdict,
     test=lambda case: f"ping -D -i 0.2 {case.quoted_peer}",

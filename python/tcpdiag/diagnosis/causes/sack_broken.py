@@ -90,7 +90,7 @@ CAUSE = Cause(
         losses.loses_with_room: SOMETIMES,
         losses.loss_ignores_load: PERHAPS,
         bottleneck.rate_is_clipped: SELDOM,
-        stalls.path_goes_silent: SELDOM,
+        stalls.path_goes_silent: PERHAPS,
         drops.host_drops_them: SELDOM,
     },
     _verdict,

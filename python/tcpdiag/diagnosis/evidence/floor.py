@@ -41,7 +41,9 @@ class Step:
 def floor_step(case: Case) -> Step | None:
     course = case.course
     # Data that is acknowledged only after a timeout has an RTT that says nothing of the path.
-    is_timed = (course.rtt_low_s > 0) & (course.mean(case.held[:, Holder.STALL]) == 0)
+    stalls = course.mean(case.held[:, Holder.STALL]) != 0
+    stalled_s = np.maximum.accumulate(np.where(stalls, course.edges_s[1:], -np.inf))
+    is_timed = (course.rtt_low_s > 0) & (course.edges_s[1:] - course.rtt_low_s > stalled_s)
     times_s, lows_s = course.edges_s[1:][is_timed], course.rtt_low_s[is_timed]
     if case.implies_its_rtt or len(lows_s) <= 2 * _RECENT_STEPS or case.seconds < 2 * _LEVEL_S:
         return None
@@ -134,7 +136,7 @@ def _up(case: Case, times_s: Floats, lows_s: Floats) -> Step | None:
     if round_trips < SLOW_START_RTTS or not shows_its_rtt(later):
         return None
     # A queue that fills fast, or streams that probe for bandwidth, make several such leaps.
-    leaps_s = np.diff(lows_s[max(index - 4 * _RECENT_STEPS, 0) : index + 1])
+    leaps_s = np.diff(lows_s[max(index - 4 * _RECENT_STEPS, 0) : index])
     stands_out = grade(jump_s / leaps_s.max(initial=_LEAST_STEP_S / 10), 1, 2)
     link = bottleneck(later)
     # Behind a queue of its own the rate is the link's. A queue that is pinned at its limit is as

@@ -63,10 +63,11 @@ def split(case: Case) -> Split | None:
     splits = []
     for at in leaps:
         slow, fast = ranked[:at], ranked[at:]
-        losses = [
-            case.stream_lost[each].sum() / max(case.stream_sent[each].sum(), 1)
-            for each in (slow, fast)
-        ]
+        sent = [max(case.stream_sent[each].sum(), 1) for each in (slow, fast)]
+        losses = case.stream_lost[slow].sum() / sent[0], case.stream_lost[fast].sum() / sent[1]
+        # The end of one fast stream's slow start can lose more than a bad leg does in minutes.
+        clumps = counts[1][slow].sum() / sent[0], counts[1][fast].sum() / sent[1]
+        loss_ratio = max(each[0] / max(each[1], 1e-9) for each in (losses, clumps))
         surprise = max(_surprise(events[slow], events[fast]) for events in counts)
         # BBR keeps a shared queue overflowing, which takes the same share from every stream.
         if (
@@ -75,7 +76,7 @@ def split(case: Case) -> Split | None:
         ):
             surprise = max(surprise, math.sqrt(case.stream_lost[slow].sum()) / 2)
         slowdown, gap = rates[at:].mean() / rates[:at].mean(), rates[at] / rates[at - 1]
-        splits.append(Split(slow, fast, slowdown, gap, surprise, losses[0] / max(losses[1], 1e-9)))
+        splits.append(Split(slow, fast, slowdown, gap, surprise, loss_ratio))
     return max(splits, key=lambda each: each.surprise + 2 * math.log(each.gap), default=None)
 
 

@@ -249,10 +249,9 @@ def losses_clump(case: Case) -> float:
         1 - min(case.loss_share, 0.5)
     )
     in_runs = all_of(grade(run_length, 1.1, 1.3), grade(neighbours, 3, 7))
-    return all_of(
-        any_of(in_clumps, in_runs),
-        not loses_whole_bursts(case) and not loses_whole_bursts(case.whole),
-    )
+    # A burst that is dropped whole makes a run of losses too, though so might an overflow.
+    in_bursts = loses_whole_bursts(case) or loses_whole_bursts(case.whole)
+    return all_of(any_of(in_clumps, in_runs), 0.15 if in_bursts else 1)
 
 
 @sign(TELLING, "losses come at the same load each time")
