@@ -57,7 +57,7 @@ accuracy: packages-test .venv/tools ## Record lab cases (hours; it resumes) and 
 	$(AS_ROOT) $(BIN)/python -m benchmarks.accuracy fixes --set fresh
 	$(AS_ROOT) $(BIN)/python -m benchmarks.accuracy score --set fresh --live
 	$(BIN)/python -m benchmarks.accuracy.samples
-	$(AS_ROOT) $(BIN)/python -m benchmarks.accuracy.open_world
+	$(AS_ROOT) $(BIN)/python -m benchmarks.accuracy open-world --set fresh
 
 fuzz: packages-build .venv/tools ## Mutate inputs to every parser, ten CPU-minutes each
 	$(BIN)/python -m benchmarks.fuzz $(PARSER) --minutes 10

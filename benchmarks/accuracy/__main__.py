@@ -1,4 +1,4 @@
-"""python -m benchmarks.accuracy record|score|fixes"""
+"""python -m benchmarks.accuracy record|score|fixes|open-world"""
 
 import argparse
 import sys
@@ -28,7 +28,9 @@ def _parser() -> argparse.ArgumentParser:
     score.add_argument("--misses", action="store_true", help="list the misses, not the matrix")
     score.add_argument("--live", action="store_true", help="replay for the time to a verdict")
     fixes = commands.add_parser("fixes", help="apply the printed fixes and run again")
-    for command in (record, score, fixes):
+    open_world = commands.add_parser("open-world", help="score without each case's true cause")
+    open_world.add_argument("--source", choices=FILES, default="sender")
+    for command in (record, score, fixes, open_world):
         command.add_argument("--set", choices=SETS, required=True)
         command.add_argument("--family", choices=FAMILIES, action="append", help="default: all")
         command.add_argument("--folder", type=Path, default=Path("build/accuracy"))
@@ -66,6 +68,11 @@ def _run(options: argparse.Namespace) -> bool:
         from benchmarks.accuracy.fixes import try_fixes
 
         return try_fixes(cases, options.limit)
+    if options.command == "open-world":
+        from benchmarks.accuracy import open_world
+
+        print(open_world.score(cases, options.source))
+        return True
     from benchmarks.accuracy.score import score
 
     discards = [

@@ -86,6 +86,10 @@ class Case:
         """Every fault, the binding one first."""
         return list(self.facts["truths"])
 
+    def has(self, source: str) -> bool:
+        """Only the cases that iperf3 carried have its JSON."""
+        return (self.folder / FILES[source][0]).exists()
+
     @property
     def plan(self) -> Plan:
         return Plan(**self.facts["plan"])

@@ -9,7 +9,7 @@ from statistics import median
 from typing import Any
 
 from benchmarks.accuracy import fixes
-from benchmarks.accuracy.cases import FAMILIES, FILES, Case
+from benchmarks.accuracy.cases import FAMILIES, Case
 from benchmarks.accuracy.figures import NO_CASES, share, table
 from benchmarks.accuracy.verdicts import NO_VERDICT, Verdict, settling_s, verdict
 from tcpdiag.lab.describe import describe_path, describe_transfer
@@ -102,8 +102,7 @@ def _section(
     live: bool,
     matrix: bool,
 ) -> list[str]:
-    # Only the cases that iperf3 carried have its JSON.
-    cases = [case for case in cases if (case.folder / FILES[source][0]).exists()]
+    cases = [case for case in cases if case.has(source)]
     if not cases:
         return []
     verdicts = list(pool.map(partial(verdict, source), cases))

@@ -2,6 +2,7 @@
 
 import math
 import pickle
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -9,7 +10,8 @@ from pathlib import Path
 import tcpdiag
 from benchmarks.accuracy.cases import FILES, Case
 from tcpdiag import formats
-from tcpdiag.diagnosis import LiveDiagnosis, diagnose
+from tcpdiag.diagnosis import LiveDiagnosis, causes, diagnose
+from tcpdiag.diagnosis.cause import Cause
 from tcpdiag.formats.recording import RecordingReader
 from tcpdiag.lab.scenarios import HEALTHY
 from tcpdiag.model.builder import TraceBuilder
@@ -101,9 +103,10 @@ def _load(path: Path) -> Trace:
     return trace
 
 
-def verdict(source: str, case: Case) -> Verdict:
+def verdict(source: str, case: Case, rivals: Sequence[Cause] = causes.ALL) -> Verdict:
     try:
-        return _first_verdict(case, diagnose([_load(case.folder / name) for name in FILES[source]]))
+        traces = [_load(case.folder / name) for name in FILES[source]]
+        return _first_verdict(case, diagnose(traces, rivals=rivals))
     except InputError as error:
         return Verdict(case, None, str(error))
     except Exception as error:
