@@ -192,11 +192,12 @@ def test_a_bad_file_is_named_and_the_rest_are_added(fleet, tmp_path, capsys):
 def test_what_would_spoil_a_dataset_is_refused(fleet, monkeypatch, capsys, options, phrase):
     monkeypatch.chdir(fleet.parent)
     file = record(fleet.parent / "two.rec")
-    (fleet.parent / "notes.txt").write_text("kept")
+    notes = fleet.parent / "notes.txt"
+    notes.write_text("kept")
     command = ["export", "two.rec", "--dataset", "--format", "parquet", "-o", "fleet", *options]
     assert main(command) == 2
     assert re.fullmatch(f"tcpdiag: .*{phrase}.*\n", capsys.readouterr().err)
-    assert list(fleet.parent.iterdir()) == [file]
+    assert (set(fleet.parent.iterdir()), notes.read_text()) == ({file, notes}, "kept")
 
 
 def one_end(source, file, host, is_server, shift_s=0):

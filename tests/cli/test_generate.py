@@ -70,7 +70,7 @@ def test_a_new_command_appears_by_itself():
     script = completion(with_a_new_command(), "bash")
     ask = "COMP_WORDS=(tcpdiag newest --novel path-); COMP_CWORD=3; _shtab_tcpdiag"
     answer = subprocess.check_output(["bash", "-c", f"{script}\n{ask}; echo ${{COMPREPLY[*]}}"])
-    assert answer.split() == [b"path-full", b"path-loss"]
+    assert answer.split() == [b"path-full", b"path-loss", b"path-stalls"]
 
 
 @pytest.mark.parametrize("shell", SHELLS)

@@ -275,14 +275,15 @@ def test_drops_inside_the_receiver_are_placed(ends, place, advice):
 def test_each_phase_of_an_hour_gets_its_cause_and_its_span():
     changes = {900: {"writer_bps": 4e9}, 1800: {"writer_bps": 1e12}, 2700: {"loss": 1e-4}}
     run = Run(CONTINENT, [Stream(changes=changes)], seconds=3600, interval_s=1)
-    spans = [(each.cause, each.from_s, each.to_s) for each in only(recorded(run)).findings]
-    assert spans == [
+    diagnosis = only(recorded(run))
+    assert [each.cause for each in diagnosis.findings] == ["path-loss", "slow-sender", "path-full"]
+    assert [(each.cause, each.from_s, each.to_s) for each in diagnosis.episodes] == [
         (cause, approx(from_s, abs=40), approx(to_s, abs=40))
         for cause, from_s, to_s in [
-            ("path-loss", 2700, 3600),
-            ("slow-sender", 900, 1800),
             ("path-full", 0, 900),
+            ("slow-sender", 900, 1800),
             ("path-full", 1800, 2700),
+            ("path-loss", 2700, 3600),
         ]
     ]
 

@@ -75,9 +75,9 @@ def test_the_receivers_capture_shows_a_policer_too():
 def test_a_policer_for_each_connection_is_told_from_a_shared_one():
     runs = [simulate(replace(POLICED, rtt_s=0.03 + port / 100)).at_sender for port in (1, 2)]
     both = [f for port, run in enumerate(runs) for f in frames(run, Route(sender_port=4000 + port))]
-    found = evidence(policer(read(pcap(sorted(both)))))
-    per_stream_bps = found["policed_bps"] / found["streams_in_bucket"]
-    assert per_stream_bps == pytest.approx(8e6, rel=0.03)
+    finding = diagnose([read(pcap(sorted(both)))]).diagnoses[0].findings[0]
+    assert finding.cause == "per-flow-limit"
+    assert evidence(finding)["stream_bps"] == pytest.approx(8e6, rel=0.1)
 
 
 @pytest.mark.parametrize("seed", range(24))

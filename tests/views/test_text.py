@@ -111,7 +111,7 @@ def test_connections_that_are_kept_only_as_totals_are_counted():
 
 
 def test_the_budget_puts_what_was_not_seen_last_and_drops_slivers():
-    spent = budget(unobserved=6, stall=3.95, ramp=0.05)
+    spent = budget(unobserved=6, stall=3.97, ramp=0.03)
     text = text_of(report(diagnosis(budget=spent)))
     assert "\nTime limited by: stalls (no ACKs) 40%, not seen 60%\n" in text
 

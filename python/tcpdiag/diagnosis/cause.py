@@ -35,6 +35,8 @@ class Shows(Enum):
 
 
 ALWAYS, USUALLY, SOMETIMES, SELDOM, NEVER, PERHAPS = Shows
+# A rare sign that is listed so belongs to the cause. One that it USUALLY has, it shares.
+_MARKS = (ALWAYS, SOMETIMES)
 
 # How far time under a holder speaks for a cause, in the same units: few others put time there,
 # many do, it does so only in disguise, or the holder merely waits behind it.
@@ -95,7 +97,7 @@ class Cause:
 
     @property
     def own_trials(self) -> list[Sign]:
-        return [sign for sign, shows in self.trials.items() if shows is not NEVER]
+        return [sign for sign, shows in self.trials.items() if shows in _MARKS]
 
     def proofs(self, case: Case) -> list[Outcome]:
         """The tests that have shown it, unless another has ruled it out."""
@@ -111,7 +113,7 @@ class Cause:
         """A cause with a mark of its own is not named on common signs alone."""
         marks = {sign: shows for sign, shows in self.signature.items() if sign.prior <= RARE}
         is_marked = ALWAYS not in marks.values() or any(
-            sign(case) > 0 for sign, shows in marks.items() if shows in (ALWAYS, SOMETIMES)
+            sign(case) > 0 for sign, shows in marks.items() if shows in _MARKS
         )
         return is_marked or bool(self.proofs(case))
 

@@ -4,8 +4,6 @@ from enum import IntEnum
 
 from tcpdiag.model.series import Column, Kind, Schema
 
-# Ethernet's payload with timestamps, for sources that show no MSS.
-USUAL_MSS_BYTES = 1448
 # Losses closer together than this are one clump, as in bpf/flow.h.
 CLUMP_SEGMENTS = 16
 

@@ -1,5 +1,8 @@
 """Quantities as people read them. Prefixes are decimal."""
 
+# Ethernet's payload with timestamps, for sources that show no MSS.
+USUAL_MSS_BYTES = 1448
+
 
 def _scaled(value: float, units: tuple[str, ...]) -> str:
     for unit in units:

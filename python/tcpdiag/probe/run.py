@@ -14,12 +14,12 @@ from tcpdiag.diagnosis.evidence.numbers import NAN, divided, known, or_else, qua
 from tcpdiag.diagnosis.evidence.sign import Sign
 from tcpdiag.diagnosis.evidence.viewpoint import sender_view
 from tcpdiag.model.budget import Holder
-from tcpdiag.model.columns import USUAL_MSS_BYTES
 from tcpdiag.model.report import Diagnosis, Finding
 from tcpdiag.model.series import Floats, Series
 from tcpdiag.model.trace import Source
 from tcpdiag.model.transfer import Stream, Transfer
 from tcpdiag.model.trial import Trial
+from tcpdiag.model.units import USUAL_MSS_BYTES
 from tcpdiag.probe.tally import Tally
 
 # All streams open at once and send in step, until their windows have grown and they drift apart.

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tcpdiag.model.columns import USUAL_MSS_BYTES
+from tcpdiag.model.units import USUAL_MSS_BYTES
 
 USUAL_BUDGET_S = 120.0
 # With sixteen streams, a bad leg of four goes unused one time in a hundred.

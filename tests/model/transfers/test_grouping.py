@@ -191,7 +191,7 @@ def test_an_idle_control_connection_that_a_firewall_forgot_decides_the_verdict()
     assert (finding.cause, finding.confidence) == ("connection-cut", "high")
     assert "control connection" in finding.summary
     assert evidence(finding)["idle_before_cut_s"] == approx(3600, abs=1)
-    assert "tcp_keepalive_time=900" in finding.fix[0]
+    assert "keepalives every 15 min" in finding.fix[0]
     assert diagnosis.transfer.bytes == 10**12
 
 

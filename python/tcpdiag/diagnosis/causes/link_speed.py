@@ -152,7 +152,7 @@ CAUSE = Cause(
     ),
     trials=CLEAN_UNLOADED
     | {
-        trials.many_get_no_more: SOMETIMES,
+        trials.many_get_no_more: USUALLY,
         trials.more_streams_pass: NEVER,
         trials.excess_is_dropped: NEVER,
         trials.gives_way: NEVER,

@@ -164,9 +164,11 @@ def _delay_stands(case: Case) -> float:
     # A window of a segment or two is acknowledged only when the peer's timer fires.
     if case.typical(case.rows.window_high_bytes) < 3 * case.mss_bytes:
         return NAN
-    # Under a fixed window no queue is seen to build, so it must stand well clear of jitter.
+    # Under a fixed window no queue is seen to build, so it must stand well clear of jitter,
+    # which would also sway the rate.
     is_held = case.share(Holder.APPLICATION, Holder.PEER_WINDOW, Holder.SEND_BUFFER) >= 0.5
-    return grade(link.standing_s / link.noise_s / (2.5 if is_held else 1), 0.6, 1.3)
+    clear = 1 if not is_held else 1.8 if link.ceiling_share > 0.95 else 2.5
+    return grade(link.standing_s / link.noise_s / clear, 0.6, 1.3)
 
 
 @sign(UNIQUE, "the ACKs queue on their way back", is_symptom=True)

@@ -4,8 +4,9 @@ import numpy as np
 
 from tcpdiag.diagnosis.evidence.bottleneck import bottleneck
 from tcpdiag.diagnosis.evidence.case import SLOW_START_RTTS, Case
+from tcpdiag.diagnosis.evidence.losses import loses_with_room, loss_goes_on
 from tcpdiag.diagnosis.evidence.numbers import NAN, divided, or_else, ratio, weighted_mean
-from tcpdiag.diagnosis.evidence.sign import RARE, all_of, grade, once, sign
+from tcpdiag.diagnosis.evidence.sign import RARE, all_of, grade, once, sign, unless
 from tcpdiag.model.budget import Holder
 
 
@@ -49,4 +50,9 @@ def still_climbs(case: Case) -> float:
         return 0  # it doubles its rate until the path pushes back, whatever it has lost
     if not case.rtt_s > 0 or len(case.timeline) < 4:
         return NAN
-    return all_of(grade(climbing_share(case), 0.35, 0.7), grade(growth(case), 1.0, 1.06))
+    whole = case.whole
+    # Between losses that keep coming, a long climb is only luck.
+    by_luck = all_of(case is not whole, loss_goes_on(whole), loses_with_room(whole))
+    return all_of(
+        grade(climbing_share(case), 0.35, 0.7), grade(growth(case), 1.0, 1.06), unless(by_luck)
+    )

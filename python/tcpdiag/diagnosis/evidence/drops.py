@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from tcpdiag.diagnosis.evidence.case import Case
+from tcpdiag.diagnosis.evidence.climbing import still_climbs
 from tcpdiag.diagnosis.evidence.numbers import NAN, known, or_else, total
 from tcpdiag.diagnosis.evidence.sign import UNIQUE, all_of, grade, once, sign
 from tcpdiag.model.columns import DropPlace
@@ -28,9 +29,14 @@ def host_drops(case: Case) -> Drops | None:
     return max(found, key=lambda drops: drops.packets, default=None)
 
 
+def _counted(case: Case) -> Case:
+    """Slow start's overshoot matters only while the window is still climbing back from it."""
+    return case.with_ramp if still_climbs.shows(case) else case
+
+
 def _drops(case: Case, where: Where, flows: list[Flow]) -> Drops | None:
     dropping = [flow for flow in flows if flow.samples.total("local_drops")]
-    spans = [flow.samples.between(case.steady_from_s, case.to_s) for flow in dropping]
+    spans = [flow.samples.between(_counted(case).steady_from_s, case.to_s) for flow in dropping]
     places = [int(place) for span in spans if (place := span.last("drop_place")) in set(DropPlace)]
     if places:
         packets = total(known(span.total("local_drops")) for span in spans)
@@ -42,7 +48,8 @@ def _drops(case: Case, where: Where, flows: list[Flow]) -> Drops | None:
 
 
 def loss_runs(case: Case) -> float:
-    return or_else(case.count("loss_runs"), or_else(case.lost_segments, 0))
+    counted = _counted(case)
+    return or_else(counted.count("loss_runs"), or_else(counted.lost_segments, 0))
 
 
 @sign(UNIQUE, "an end host counts the drops itself", is_symptom=True)

@@ -207,7 +207,8 @@ def outruns_its_loss(case: Case) -> float:
 
 @sign(COMMON, "losses come in clumps, or at one load")
 def losses_follow_bursts(case: Case) -> float:
-    return any_of(losses_clump(case), loses_at_one_load(case))
+    # The loss of one packet in so many also comes at one load.
+    return any_of(losses_clump(case), 0.85 * loses_at_one_load(case))
 
 
 @sign(COMMON, "that much loss holds congestion control to this rate")

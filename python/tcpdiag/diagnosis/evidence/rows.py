@@ -7,9 +7,10 @@ import numpy as np
 
 from tcpdiag.diagnosis.evidence.numbers import Flags, divided, sums_by, zeroed
 from tcpdiag.diagnosis.evidence.viewpoint import sender_view
-from tcpdiag.model.columns import SOCKET, USUAL_MSS_BYTES
+from tcpdiag.model.columns import SOCKET
 from tcpdiag.model.series import Floats
 from tcpdiag.model.transfer import Stream
+from tcpdiag.model.units import USUAL_MSS_BYTES
 
 # Snapshots with no clock are set this far apart, only to keep them in order.
 _TICK_S = 1e-6

@@ -3,9 +3,10 @@
 import numpy as np
 
 from tcpdiag.diagnosis.evidence.numbers import divided, running_median
-from tcpdiag.model.columns import SOCKET, USUAL_MSS_BYTES
+from tcpdiag.model.columns import SOCKET
 from tcpdiag.model.series import Floats, Series
 from tcpdiag.model.transfer import Stream
+from tcpdiag.model.units import USUAL_MSS_BYTES
 
 LARGEST_UNSCALED_BYTES = 65535
 

@@ -7,7 +7,8 @@ from tcpdiag.formats.pcap.inbound import InboundDelay
 from tcpdiag.formats.pcap.ranges import MOST_RUNS, Ranges
 from tcpdiag.formats.pcap.segment import FIN, Segment, distance
 from tcpdiag.formats.pcap.survey import Survey
-from tcpdiag.model.columns import CLUMP_SEGMENTS, USUAL_MSS_BYTES
+from tcpdiag.model.columns import CLUMP_SEGMENTS
+from tcpdiag.model.units import USUAL_MSS_BYTES
 
 ECHO_MOST_S = 10  # an older echo follows a pause of the sender
 MOST_STAMPS = 4096  # seconds of ACKs, at one timestamp a millisecond

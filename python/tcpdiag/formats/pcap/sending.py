@@ -10,7 +10,8 @@ from tcpdiag.formats.pcap.nagle import NagleWaits
 from tcpdiag.formats.pcap.ranges import Ranges
 from tcpdiag.formats.pcap.segment import ECE, FIN, PSH, Segment, distance
 from tcpdiag.formats.pcap.survey import Survey
-from tcpdiag.model.columns import CLUMP_SEGMENTS, USUAL_MSS_BYTES, DropPlace
+from tcpdiag.model.columns import CLUMP_SEGMENTS, DropPlace
+from tcpdiag.model.units import USUAL_MSS_BYTES
 
 LEAST_TIMEOUT_S = 0.19  # Linux waits an RTT and 200 ms, less a clock tick
 COPY_S = 200e-6  # with no RTT known, a repeat this soon is the capture's doing

@@ -12,11 +12,11 @@ from tcpdiag.formats.throughput.pairing import Pair, apply_commands, connection_
 from tcpdiag.formats.throughput.runs import Cpu, Log, Run, Stream
 from tcpdiag.formats.throughput.segments import mss_of_windows
 from tcpdiag.formats.throughput.totals import drop_placeholders, job_totals, stream_totals
-from tcpdiag.model.columns import SOCKET, USUAL_MSS_BYTES
+from tcpdiag.model.columns import SOCKET
 from tcpdiag.model.errors import InputError
 from tcpdiag.model.series import Series
 from tcpdiag.model.trace import Flow, FlowFacts, Job, Source, Trace
-from tcpdiag.model.units import counted
+from tcpdiag.model.units import USUAL_MSS_BYTES, counted
 
 # From here on iperf3 has a thread for each stream, and states their CPU time together.
 THREADED_VERSION = (3, 16)
