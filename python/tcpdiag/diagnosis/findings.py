@@ -9,6 +9,7 @@ import numpy as np
 
 from tcpdiag.diagnosis import undecided
 from tcpdiag.diagnosis.cause import Cause, Verdict, sentences
+from tcpdiag.diagnosis.evidence.capacity import likely_capacity_bps
 from tcpdiag.diagnosis.evidence.case import Case
 from tcpdiag.diagnosis.evidence.numbers import or_else, or_none, runs_of, zeroed
 from tcpdiag.diagnosis.weighing import SURE, Contest, Weighed
@@ -70,7 +71,10 @@ class Account:
     def _claim(self, cause: Cause | None) -> _Claim:
         case, course = self._case, self._case.course
         # Four seconds at a standstill matter more than four near the best rate.
-        weights = course.seconds * (_LEAST_WEIGHT + (1 - _LEAST_WEIGHT) * self._shortfall)
+        # A limit that held throughout hides the best rate, but the path's bursts may show it.
+        could_bps = np.fmax(self._best_bps, likely_capacity_bps(case)) or np.nan
+        shortfall = zeroed(1 - course.rate_bps / could_bps).clip(0, 1)
+        weights = course.seconds * (_LEAST_WEIGHT + (1 - _LEAST_WEIGHT) * shortfall)
         steps, costs, is_latent = np.zeros(len(course)), {}, False
         for span in self._spans:
             if won := [each for each in span.contests if each.winner is cause]:

@@ -14,7 +14,7 @@ from tcpdiag.diagnosis.evidence.bottleneck import halted
 from tcpdiag.diagnosis.evidence.case import Case
 from tcpdiag.diagnosis.evidence.losses import loss_goes_on
 from tcpdiag.diagnosis.evidence.numbers import ratio, weighted_mean
-from tcpdiag.diagnosis.evidence.sign import Sign, once
+from tcpdiag.diagnosis.evidence.sign import RARE, Sign, once
 from tcpdiag.model.budget import Holder
 from tcpdiag.model.series import Floats
 
@@ -104,17 +104,34 @@ def weigh(case: Case, rivals: Sequence[Cause], favoured: Collection[Cause] = ())
     ]
     unexplained = []
     for symptom in _symptoms():
-        if any(
-            each.winner and each.winner.expects(symptom) for each in contests
-        ) or not symptom.shows(case):
+        is_explained = any(
+            each.winner and each.winner.expects(symptom) and not _is_slight(each, largest_s)
+            for each in contests
+        )
+        if is_explained or not symptom.shows(case):
             continue
         suspects = [(cause, support(case, cause)) for cause in rivals if cause.expects(symptom)]
+        if len(suspects) == 1 and symptom(case) == 1:
+            suspects = [(cause, max(score, _latent(case, cause))) for cause, score in suspects]
         contest = Contest(None, no_steps, 0, _ranked(suspects), case)
         if contest.winner and contest.margin >= 2 * DECIDED:
             contests.append(contest)
         else:
             unexplained.append(symptom)
     return Weighed(case, contests, unexplained)
+
+
+def _is_slight(contest: Contest, largest_s: float) -> bool:
+    return contest.holder not in (None, Holder.STALL) and contest.seconds < largest_s / 10
+
+
+def _latent(case: Case, cause: Cause) -> float:
+    """Behind a tighter limit a fault keeps its rare marks, and loses the signs of binding."""
+    return cause.prior + sum(
+        shows.weight(sign, sign(case))
+        for sign, shows in cause.signature.items()
+        if sign.prior <= RARE and (sign(case) > 0 or shows is ALWAYS)
+    )
 
 
 @once

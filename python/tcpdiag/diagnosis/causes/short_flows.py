@@ -127,6 +127,7 @@ CAUSE = Cause(
         feeding.waits_on_nagle: NEVER,
         bottleneck.queue_stands: SELDOM,
         feeding.answers_late: NEVER,
+        feeding.is_a_mere_greeting: NEVER,
     },
     _verdict,
     test=lambda case: f"tcpdiag run -- {case.test_command}",

@@ -31,6 +31,7 @@ _LEAST_STALL_S = 1.0
 _TRICKLE = 0.01
 # Greetings and a key exchange, all in small packets, stay below this.
 GREETING_MOST_BYTES = 16_000
+_NEW_SEND_BUFFER_SEGMENTS = 64
 
 
 @dataclass(frozen=True)
@@ -94,8 +95,11 @@ def path_goes_silent(case: Case) -> float:
 def silences(case: Case) -> Outages:
     """Nothing arrived for several timeouts' length, and then something did."""
     course = case.course
-    usual_bps = course.quantile(course.rate_bps, 0.9)
-    starts, stops = runs_of(course.delivered_bytes <= _TRICKLE * course.seconds * usual_bps / 8)
+    # With a segment or two in each round trip it is slow, however fast it is at other times.
+    trickle_bps = np.fmin(
+        _TRICKLE * course.quantile(course.rate_bps, 0.9), ratio(16 * case.mss_bytes, case.floor_s)
+    )
+    starts, stops = runs_of(course.delivered_bytes <= course.seconds * trickle_bps / 8)
     from_s, to_s = course.edges_s[starts], course.edges_s[stops]
     is_long = to_s - from_s > 3 * (SHORTEST_TIMEOUT_S + or_else(case.floor_s, 0))
     kept = (
@@ -187,9 +191,13 @@ def _stuck(streams: list[Stream]) -> list[Stall]:
 
 
 def _only_small_passed(stream: Stream) -> bool:
-    if not stream.sender or stream.bytes > GREETING_MOST_BYTES:
+    if not stream.sender:
         return False
     samples = stream.sender.samples
+    if stream.bytes > GREETING_MOST_BYTES:
+        # A tool logs what it wrote, and a new socket takes that much without sending any of it.
+        fits_bytes = _NEW_SEND_BUFFER_SEGMENTS * known(samples.last("mss_bytes"))
+        return bool(stream.sender.job) and stream.bytes <= fits_bytes
     mss, segments = (
         known(samples.last("mss_bytes")),
         or_else(known(samples.last("delivered_segments")), 1),
@@ -201,12 +209,7 @@ def _only_small_passed(stream: Stream) -> bool:
 @sign(UNIQUE, "the handshake passed, and no full-size segment has", is_symptom=True)
 def nothing_large_passes(case: Case) -> float:
     stalls = stuck_from_the_start(case.whole)
-    if (
-        not stalls
-        and case.flow.job
-        and not case.sees_sender
-        and not case.course.delivered_bytes.any()
-    ):
+    if not stalls and case.flow.job and not case.course.delivered_bytes.any():
         return 0.8 * (case.seconds > _LEAST_STALL_S)  # the tool's own small messages did pass
     if not stalls:
         return 0 if case.sees_sender or case.transfer.bytes > GREETING_MOST_BYTES else NAN
