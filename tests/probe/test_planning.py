@@ -92,9 +92,11 @@ def test_a_limit_on_each_of_many_streams_is_tested_with_more_still():
 @pytest.mark.parametrize("cause", CAUSES)
 def test_a_probe_that_began_flat_out_is_carried_on_to_the_same_end(cause):
     runs, wishes = probe_of(cause).runs, wishes_of(cause)
-    for count, run in list(enumerate(runs))[2:]:
-        assert planned(first_runs(cause, count), wishes).test == run.trial.test
-    assert planned(runs, wishes) is None
+    count = 2
+    while trial := planned(first_runs(cause, count), wishes):
+        assert trial.test == runs.all[count].trial.test
+        count += 1
+    assert judge(first_runs(cause, count)).cause == judge(runs).cause
 
 
 def test_a_longer_path_gets_a_longer_sweep():

@@ -3,6 +3,7 @@ from tcpdiag.diagnosis.advice import commands
 from tcpdiag.diagnosis.advice.pacing import device_name
 from tcpdiag.diagnosis.advice.prediction import next_limit
 from tcpdiag.diagnosis.cause import (
+    ALWAYS,
     BEHIND_THE_NETWORK,
     CLEAN_UNLOADED,
     CONGESTION,
@@ -127,6 +128,7 @@ CAUSE = Cause(
     "fault",
     CONGESTION | BEHIND_THE_NETWORK,
     {
+        ports.shows_a_slow_link: ALWAYS,
         ports.fills_a_slow_link: USUALLY,
         ports.port_is_slow: SOMETIMES,
         ports.at_a_cap: NEVER,

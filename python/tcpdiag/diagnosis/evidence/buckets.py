@@ -72,7 +72,9 @@ def fits_a_bucket(case: Case) -> float:
 @sign(UNIQUE, "each stream meets a token bucket of its own")
 def has_a_bucket_each(case: Case) -> float:
     found = policed(case.whole)
-    return fits_a_bucket(case) if found and found.streams == 1 < case.at_once else NAN
+    return (
+        grade(fits_a_bucket(case), 0.3, 0.8) if found and found.streams == 1 < case.at_once else NAN
+    )
 
 
 def _is_switched_on(case: Case) -> float:

@@ -12,7 +12,7 @@ from tcpdiag.diagnosis.evidence.case import Case
 from tcpdiag.diagnosis.evidence.feeding import is_paced
 from tcpdiag.diagnosis.evidence.numbers import NAN, known, or_else, ratio
 from tcpdiag.diagnosis.evidence.parties import link_of
-from tcpdiag.diagnosis.evidence.sign import RARE, UNIQUE, all_of, any_of, grade, once, sign
+from tcpdiag.diagnosis.evidence.sign import COMMON, RARE, UNIQUE, all_of, any_of, grade, once, sign
 from tcpdiag.model.budget import Holder
 from tcpdiag.model.host import Link, Qdisc
 from tcpdiag.model.report import Where
@@ -82,6 +82,11 @@ def fills_a_slow_link(case: Case) -> float:
         else speed_bps <= ethernet.OBSOLETE_BPS
     )
     return any_of(port.binds if port else NAN, all_of(on_a_plateau(case), is_slow))
+
+
+@sign(COMMON, "a port or a plateau gives the speed of a slow link")
+def shows_a_slow_link(case: Case) -> float:
+    return any_of(fills_a_slow_link(case), port_is_slow(case))
 
 
 @dataclass(frozen=True)
