@@ -1,5 +1,6 @@
 """A recording of each cause, against what the lab did to it."""
 
+import math
 from dataclasses import replace
 
 import pytest
@@ -31,7 +32,8 @@ def test_the_sender_names_the_cause_and_agrees_with_the_tool(cause):
     assert diagnosis.findings[0].fix
     assert len(diagnosis.transfer.data_streams) == truth["streams"]
     rtt_ms = 1000 * min(truth["rtt_s"], truth.get("new_rtt_s", 1))
-    assert diagnosis.transfer.rtt_min_ms == approx(rtt_ms, rel=0.06, abs=0.5)
+    ack_ms = 1000 * 8 * 2 * 66 / truth.get("back_bps", math.inf)  # its own and the one ahead
+    assert diagnosis.transfer.rtt_min_ms == approx(rtt_ms, rel=0.06, abs=0.5 + ack_ms)
     if "goodput_bps" in truth:
         assert diagnosis.transfer.goodput_bps == approx(truth["goodput_bps"], rel=0.05)
 
