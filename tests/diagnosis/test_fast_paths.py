@@ -293,3 +293,10 @@ def test_a_transfer_that_fills_its_own_nic_is_healthy_without_a_queue():
     run = Run(Path(10e9, 0.09), [Stream(window_bytes=window_bytes)], seconds=30)
     assert first(recorded(run, nic_bps=10e9)).cause == "path-full"
     assert first(recorded(run, nic_bps=100e9)).cause == "receive-window"
+
+
+def test_a_lossy_flow_far_below_its_link_does_not_fill_the_path():
+    stream = Stream(loss=1e-5, send_buffer_bytes=4 << 20)
+    findings = only(recorded(Run(Path(10e9, 0.05, 0.03), [stream], 60, seed=2))).findings
+    assert findings[0].cause in ("send-buffer", "path-loss")
+    assert "path-full" not in [finding.cause for finding in findings]

@@ -7,7 +7,7 @@ from enum import Enum
 
 from tcpdiag.diagnosis.evidence.case import Case
 from tcpdiag.diagnosis.evidence.numbers import NAN
-from tcpdiag.diagnosis.evidence.sign import ABSENT, RARE, Outcome, Sign
+from tcpdiag.diagnosis.evidence.sign import ABSENT, RARE, UNIQUE, Outcome, Sign
 from tcpdiag.diagnosis.evidence.trials import WHATEVER_THE_LOAD
 from tcpdiag.model.budget import Holder
 from tcpdiag.model.proof import Proof
@@ -108,6 +108,13 @@ class Cause:
 
     def expects(self, sign: Sign) -> bool:
         return self.signature.get(sign) in (ALWAYS, USUALLY, SOMETIMES, PERHAPS)
+
+    def is_contradicted(self, case: Case) -> bool:
+        """It may be the best of the known causes, but it should not come with this."""
+        return any(
+            shows in (SELDOM, NEVER) and sign.prior <= UNIQUE and sign.shows(case)
+            for sign, shows in self.signature.items()
+        )
 
     def is_witnessed(self, case: Case) -> bool:
         """A cause with a mark of its own is not named on common signs alone."""

@@ -21,9 +21,9 @@ _BELOW_EXPECTED = 0.8
 
 
 def _runs_at(rate_bps: float, limit_bps: float) -> float:
-    """Timers run late and headers count, so a flow stays a little under what holds it."""
+    """A pacer is exact but for headers, which take up to 6%, and for timers that run late."""
     used = ratio(rate_bps, limit_bps)
-    return all_of(grade(used, 0.75, 0.88), grade(used, 1.1, 1.04))
+    return all_of(grade(used, 0.84, 0.92), grade(used, 1.1, 1.04))
 
 
 def _goodput_bps(case: Case, link_bps: float, on_wire: bool = True) -> float:
