@@ -33,7 +33,7 @@ _REACHED = {
     "slow-receiver": 0.65,
 }
 _USUALLY_REACHED = 0.8
-_LOSING = ("path-loss", "policer", "shallow-buffer", "local-drops", "reordering", "sack-broken")
+_LOSING = ("path-loss", "policer", "shallow-buffer", "reordering", "sack-broken")
 _CLEARLY_MORE = 1.3
 
 
@@ -81,6 +81,8 @@ def _held(cause: str, run: Run, from_s: float, to_s: float) -> Claims:
         third_s = (last_s - from_s) / 3
         starts_s = [from_s + number * third_s for number in range(3)]
         yield "kept retransmitting", all(course.retransmissions(s, s + third_s) for s in starts_s)
+    if cause == "local-drops":
+        yield "the sender's queue dropped packets", course.qdisc_drops >= _FEWEST_LOSSES
     if cause in ("path-loss", "policer"):
         yield "the fault dropped packets", run.drops >= _FEWEST_LOSSES
 

@@ -1,7 +1,8 @@
 """The course of a transfer by the two hosts' own counters, which owe nothing to tcpdiag."""
 
+import json
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from threading import Event
 from typing import BinaryIO
@@ -18,6 +19,7 @@ class Course:
 
     arrived_bytes: list[int] = field(default_factory=list)  # payload, if packets are full-size
     retransmitted: list[int] = field(default_factory=list)
+    qdisc_drops: int = 0  # in all. TCP hears of them at once, and counts no retransmission.
 
     def _steps(self, from_s: float, to_s: float) -> tuple[int, int]:
         last = len(self.arrived_bytes) - 1
@@ -58,4 +60,11 @@ def follow(plan: Plan, network: Network, stopping: Event) -> Course:
             names, values = _rows(snmp, "Tcp")
             course.retransmitted.append(int(values[names.index("RetransSegs")]))
             if stopping.wait(began_s + STEP_S * len(course.retransmitted) - time.monotonic()):
-                return course
+                return replace(course, qdisc_drops=_qdisc_drops(network))
+
+
+def _qdisc_drops(network: Network) -> int:
+    qdiscs = json.loads(
+        network["sender"].run(["tc", "-json", "-stats", "qdisc", "show", "dev", NIC])
+    )
+    return max((qdisc["drops"] for qdisc in qdiscs), default=0)
