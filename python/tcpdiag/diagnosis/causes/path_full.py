@@ -43,6 +43,8 @@ ABOUT = Explanation(
 _MEETS_EXPECTATION = 0.85
 # Reno halves its window, so even with no queue at all it averages this much of its peak.
 _SAWTOOTH_MEAN = 0.75
+# A loss-based sender could not live with this much, if it were the path's own.
+_HEAVY_LOSS = 0.02
 
 
 def _verdict(case: Case) -> Verdict:
@@ -53,6 +55,7 @@ def _verdict(case: Case) -> Verdict:
     together_bps = mean(bottleneck.shared_rate_bps(case))
     falls_short = case.rate_bps < _MEETS_EXPECTATION * known(case.expect_bps) > together_bps
     lags = groups.streams_part.shows(case)
+    may_hide_loss = case.uses_bbr and case.loss_share > _HEAVY_LOSS
     summary = sentences(
         said("It holds {}.", (format_rate, case.rate_bps)),
         said("With this host's other transfers, that is {}.", (format_rate, together_bps))
@@ -62,7 +65,9 @@ def _verdict(case: Case) -> Verdict:
         * (link.peak_s > link.noise_s),
         said("That link marks {} of packets with ECN.", (format_share, marked or NAN))
         or said(
-            "The {} of packets lost is how TCP finds the limit.",
+            "BBR overflows that queue, which may hide a path's own loss among the {} lost."
+            if may_hide_loss
+            else "The {} of packets lost is how TCP finds the limit.",
             (format_share, case.loss_share or NAN),
         ),
         said("That is below the {} that you expect.", (format_rate, known(case.expect_bps)))
@@ -92,9 +97,13 @@ def _verdict(case: Case) -> Verdict:
             "The RTT against its floor",
             "Once a transfer fills its path, more of its bytes only lengthen the queue.",
         ),
-        next_test=case.active_test("ports", "-P 16 -t 60") if lags else None,
+        next_test=case.active_test("ports", "-P 16 -t 60") if lags or may_hide_loss else None,
         severity="limit" if falls_short else None,
-        is_in_doubt=falls_short or lags or case.is_scavenger or not case.sees_sender,
+        is_in_doubt=falls_short
+        or lags
+        or may_hide_loss
+        or case.is_scavenger
+        or not case.sees_sender,
     )
 
 

@@ -303,12 +303,16 @@ def squeeze(case: Case) -> Squeeze:
 def is_squeezed(case: Case) -> float:
     if len(case.timeline) < _LEAST_STEPS or np.isnan(queue_stands(case)):
         return NAN
-    share = weighted_mean(squeeze(case).steps, case.timeline.seconds)
+    timeline, steps = case.timeline, squeeze(case).steps
+    share = weighted_mean(steps, timeline.seconds)
+    # Any loss lowers the rate, so the delay must be more than a path's own wandering.
+    delay_s = weighted_mean(timeline.rtt_low_s, timeline.seconds * steps) - case.floor_s
     is_idle = case.flight_bytes < case.mss_bytes
     presses = grade(case.share(*NETWORK, Holder.UNOBSERVED), 0.3, 0.6)
     on_the_way_there = unless(grade(return_share(case), 0.5, 0.8))
     return all_of(
         grade(share, 0.15, 0.4),
+        grade(delay_s / bottleneck(case).noise_s, 1.2, 2),
         case.sees_packets or queue_stands(case),
         shows_its_rtt(case),
         not is_idle,

@@ -16,7 +16,9 @@ def climbing_share(case: Case) -> float:
     rows = case.rows
     is_calm = ~(rows.rise("retransmitted_segments") > 0) & ~(rows.rise("ecn_marked_segments") > 0)
     is_calm &= ~(rows.at("cwnd_segments") < rows.before("cwnd_segments"))
-    is_calm &= ~(rows.rtt_low_s - case.floor_s > bottleneck(case).noise_s)
+    # A queue that the climb builds stays, where jitter comes and goes.
+    is_delayed = rows.rtt_low_s - case.floor_s > bottleneck(case).noise_s
+    is_calm &= ~(rows.run_seconds(is_delayed) >= SLOW_START_RTTS / 2 * case.rtt_s)
     # Under loss that goes on, no climb lasts for a good part of the run.
     is_long = rows.run_seconds(is_calm) >= max(
         min(case.whole.seconds / 3, 8), SLOW_START_RTTS * case.rtt_s

@@ -129,8 +129,13 @@ def slow_ones_lose(case: Case) -> float:
         if found.loss_ratio > 100
         else grade(found.slowdown, 1.4, 2)
     )
+    # A full drop-tail queue locks some streams out, by degrees and not in two groups.
+    is_locked_out = all_of(slow_ones_overflow(case), unless(streams_part(case)))
     return all_of(
-        grade(surprise, 1.8, 4.2), lag, grade(found.loss_ratio, 1.2, 2.5) if found.gap < 4 else 1
+        grade(surprise, 1.8, 4.2),
+        lag,
+        grade(found.loss_ratio, 1.2, 2.5) if found.gap < 4 else 1,
+        unless(is_locked_out),
     )
 
 

@@ -233,6 +233,10 @@ def losses_clump(case: Case) -> float:
     # With few losses, those of the opening bursts say as much about their shape.
     if case.loss_events < LEAST_LOSS_EVENTS and case.skips_ramp:
         return losses_clump(case.with_ramp)
+    # So they do where even they met no queue.
+    never_queued = quantile(case.course.rtt_low_s, 1) - case.floor_s < bottleneck(case).noise_s / 2
+    if never_queued and case.skips_ramp and case.sees_every_ack and case is case.whole:
+        return losses_clump(case.with_ramp)
     if not case.lost_segments > 0:
         return NAN
     if np.isnan(clumps := case.count("loss_clumps")):
