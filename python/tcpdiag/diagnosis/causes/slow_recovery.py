@@ -98,6 +98,7 @@ def _verdict(case: Case) -> Verdict:
         ),
         expected_bps=case.expect_bps or or_none(capacity.capacity_bps(case)),
         next_test=f"tcpdiag run -- {case.test_command} -t 60",
+        is_in_doubt=not case.sees_sender,  # a program that speeds up looks the same
     )
 
 

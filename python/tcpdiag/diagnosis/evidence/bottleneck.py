@@ -153,6 +153,9 @@ def inbound_rise_s(case: Case) -> Floats:
 @once
 def return_share(case: Case) -> float:
     """The part of the standing delay that is on the ACKs' way back, by TCP's timestamps."""
+    # A receiver has it by subtraction, which needs both to be counted from the empty path.
+    if not (case.sees_sender or case.saw_the_start):
+        return NAN
     standing_s = case.typical(case.rows.rtt_low_s) - case.floor_s
     inbound = ratio(case.typical(inbound_rise_s(case)), standing_s)
     # More than all of it comes from a peer's clock that runs at another pace.
@@ -176,7 +179,11 @@ def acks_queue(case: Case) -> float:
     link = bottleneck(case)
     # Timestamps tick in milliseconds.
     is_large = grade(link.standing_s / max(link.noise_s, SHORT_QUEUE_S), 1, 2)
-    return all_of(is_large, grade(return_share(case), 0.5, 0.8), shows_its_rtt(case))
+    # To a receiver, a sender that waits for a timeout also seems to get its ACKs late.
+    pauses = weighted_mean(halted(case.timeline), case.timeline.seconds) * (not case.sees_sender)
+    return all_of(
+        is_large, grade(return_share(case), 0.5, 0.8), shows_its_rtt(case), grade(pauses, 0.3, 0.1)
+    )
 
 
 @sign(TELLING, "a queue stands on the path")

@@ -2,12 +2,15 @@
 
 import numpy as np
 
-from tcpdiag.diagnosis.evidence.bottleneck import bottleneck
+from tcpdiag.diagnosis.evidence.bottleneck import bottleneck, halted
 from tcpdiag.diagnosis.evidence.case import SLOW_START_RTTS, Case
 from tcpdiag.diagnosis.evidence.losses import loses_with_room, loss_goes_on
 from tcpdiag.diagnosis.evidence.numbers import NAN, divided, or_else, ratio, weighted_mean
 from tcpdiag.diagnosis.evidence.sign import RARE, all_of, grade, once, sign, unless
 from tcpdiag.model.budget import Holder
+
+# A rate, unlike a window, differs by this much from half to half without any trend.
+_WAVERING = 1.05
 
 
 @once
@@ -39,10 +42,10 @@ def growth(case: Case) -> float:
     if np.isnan(case.total(steps)):
         is_late = timeline.times_s > timeline.times_s.mean()
         early, late = (
-            weighted_mean(timeline.rate_bps, timeline.seconds * each)
+            weighted_mean(timeline.rate_bps, timeline.seconds * (each & ~halted(timeline)))
             for each in (~is_late, is_late)
         )
-        return ratio(late, early) ** 2
+        return ratio(late, _WAVERING * early) ** 2
     return float(np.exp(or_else(case.total(np.log(np.fmax(steps, 1))), 0) / case.at_once))
 
 

@@ -314,7 +314,9 @@ def repairs_slowly(case: Case) -> float:
     first_timeouts = case.how_many(
         (case.rows.rise("timeouts") > 0) & ~(case.rows.before("backoffs") > 0)
     )
-    often = all_of(grade(first_timeouts, 1, 4), grade(timeouts_per_loss(case), 0.3, 0.6))
+    # SACK works for a connection's whole life or not at all, so its other losses count too.
+    per_loss = min(timeouts_per_loss(case), 2 * timeouts_per_loss(case.whole))
+    often = all_of(grade(first_timeouts, 1, 4), grade(per_loss, 0.3, 0.6))
     # Data that had arrived, and was acknowledged only after the timeout, shows as a huge RTT.
     longest_s = case.typical(case.rows.at("rtt_high_us"), 0.85) / 1e6
     had_arrived = grade(longest_s - case.floor_s, 0.1, 0.2)
