@@ -12,7 +12,7 @@ MISSED = {
 }
 
 
-@pytest.mark.parametrize("sample", samples(), ids=lambda sample: sample.name)
+@pytest.mark.parametrize("sample", list(samples()), ids=lambda sample: sample.name)
 def test_a_labelled_file_gets_its_label(sample):
     report = diagnose(sample.traces(), sample.expect_bps)
     assert (outcome(sample, report) == "right") == (sample.name not in MISSED)

@@ -1,0 +1,39 @@
+"""Recordings of every scenario, from the real kernel, with the truths that the lab established."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from benchmarks.accuracy.cases import Case
+from benchmarks.accuracy.verdicts import verdict
+from tcpdiag.lab.scenarios import CAUSES
+
+CORPUS = Path(__file__).with_name("corpus")
+CASES = {
+    str(path.parent.relative_to(CORPUS)): Case(path.parent, json.loads(path.read_text()))
+    for path in sorted(CORPUS.glob("*/*/case.json"))
+}
+MISSED = {
+    "untidy/path-full-005",
+    "untidy/path-loss-000",
+    "untidy/shallow-buffer-000",
+}
+
+
+@pytest.mark.parametrize("name", sorted(CASES.keys() - MISSED))
+def test_a_recording_gets_its_true_cause(name):
+    judged = verdict("sender", CASES[name])
+    assert judged.right, judged.finding
+
+
+@pytest.mark.parametrize("name", sorted(MISSED))
+def test_a_miss_is_not_a_confident_one(name):
+    judged = verdict("sender", CASES[name])
+    assert not judged.right, "it is mended, and belongs with the rest"
+    assert not judged.confident, judged.finding
+
+
+def test_the_corpus_has_every_cause_and_stays_small():
+    assert {case.truth for name, case in CASES.items() if name not in MISSED} == set(CAUSES)
+    assert sum(path.stat().st_size for path in CORPUS.glob("*/*/*")) < 15e6
