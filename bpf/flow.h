@@ -30,6 +30,7 @@ struct flow {
     __u8 has_delay_zero;
     __u8 has_held, writes_on; /* see nagle.h */
 
+    __u32 previous_ack_seq;
     __u32 held_seq;
     __u32 delay_zero_us;
     __u32 echoed_timestamp;

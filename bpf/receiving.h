@@ -16,6 +16,9 @@ static __always_inline void account_inbound_delay(struct flow *flow, const struc
 
     if (!flow->saw_previous || !OPTION(tp, tstamp_ok))
         return;
+    /* The kernel skipped the hook for a packet since, and the socket holds that one's clock. */
+    if (after(tp->snd_una, flow->previous_ack_seq) || after(tp->rcv_nxt, flow->highest_seq))
+        return;
     delay_us = (__u32)flow->packet_us - tp->rx_opt.rcv_tsval * timestamp_tick_us(tp);
     if (!flow->has_delay_zero) {
         flow->delay_zero_us = delay_us - FIRST_DELAY_US;

@@ -63,6 +63,7 @@ static __noinline void count_packet(struct sock *sk, const struct sk_buff *skb)
     account_inbound_delay(flow, tp);
 
     flow->saw_previous = true;
+    flow->previous_ack_seq = SKB_CB(skb, __u32, ack_seq);
     flow->previous_had_data = end_seq != seq;
     if (end_seq != seq)
         account_arrival(flow, tp, seq, end_seq, now_us);

@@ -165,7 +165,9 @@ def last_stall(stream: Stream) -> Stall | None:
         # A flow that has come back from such a silence before is merely in another.
         waited_s = samples["idle_us"][:progressed][samples["backoffs"][:progressed] > 0] / 1e6
         if seconds >= max(_LEAST_STALL_S, 2 * or_else(quantile(waited_s, 1), 0)):
-            return Stall(from_s, seconds, int(timeouts), from_s - float(times[progressed]))
+            # A connection that has fallen idle is sampled up to two seconds later.
+            quiet_from_s = times[progressed] - np.fmax(samples["idle_us"][progressed], 0) / 1e6
+            return Stall(from_s, seconds, int(timeouts), from_s - float(quiet_from_s))
     return None
 
 
@@ -194,16 +196,18 @@ def _only_small_passed(stream: Stream) -> bool:
     if not stream.sender:
         return False
     samples = stream.sender.samples
-    if stream.bytes > GREETING_MOST_BYTES:
+    # A socket's own count goes back to before the capture.
+    passed = max(stream.bytes, 0 if stream.sender.job else samples.last("acked_bytes") or 0)
+    if passed > GREETING_MOST_BYTES:
         # A tool logs what it wrote, and a new socket takes that much without sending any of it.
         fits_bytes = _NEW_SEND_BUFFER_SEGMENTS * known(samples.last("mss_bytes"))
-        return bool(stream.sender.job) and stream.bytes <= fits_bytes
+        return bool(stream.sender.job) and passed <= fits_bytes
     mss, segments = (
         known(samples.last("mss_bytes")),
         or_else(known(samples.last("delivered_segments")), 1),
     )
     full_size_waits = bool(stream.sender.job) or known(samples.highest("flight_bytes")) >= mss
-    return full_size_waits and stream.bytes < 0.7 * mss * max(segments, 1)
+    return full_size_waits and passed < 0.7 * mss * max(segments, 1)
 
 
 @sign(UNIQUE, "the handshake passed, and no full-size segment has", is_symptom=True)
