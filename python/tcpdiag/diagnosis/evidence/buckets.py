@@ -58,6 +58,12 @@ def fits_a_bucket(case: Case) -> float:
         # Any sawtooth fits loosely or not at all, once its start can't be seen.
         return 0 if case.saw_the_start and len(case.course) > 4 * _LEAST_LOST_SEGMENTS else NAN
     whole = case.whole
+    # While its tokens last, a bucket holds nothing back.
+    is_opening = case.from_s == whole.from_s and case.to_s < whole.to_s
+    if is_opening and case.rate_bps > 1.5 * found.fit.rate_bps * max(
+        case.at_once / found.streams, 1
+    ):
+        return 0
     scattered = clump_size(whole) < 1.3 or loses_whole_bursts(whole)
     if found.fit.is_sure:
         # A sawtooth under single random losses also holds a steady mean, and can fit a small
