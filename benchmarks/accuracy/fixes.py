@@ -30,6 +30,10 @@ def _expected_bps(judged: Verdict) -> float | None:
     return judged.finding.expected_bps if judged.finding else None
 
 
+def _foresees(judged: Verdict) -> bool:
+    return bool(judged.finding and (judged.finding.expected_bps or judged.finding.at_least_bps))
+
+
 def _repair(judged: Verdict) -> Repair:
     assert judged.finding
     plan, healthy = judged.case.plan, Plan(**judged.case.facts["healthy_plan"])
@@ -87,6 +91,7 @@ def figures(verdicts: Sequence[Verdict]) -> list[tuple[str, str]]:
             "Window, buffer, pacing and link findings with a prediction",
             share(_expected_bps(each) is not None for each in findings),
         ),
+        ("With that, or a proven lower bound", share(_foresees(each) for each in findings)),
         (f"Predictions tried that were within {_TOLERANCE:.0%}", share(tried)),
     ]
 
