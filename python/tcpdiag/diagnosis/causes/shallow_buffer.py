@@ -63,6 +63,8 @@ def _verdict(case: Case) -> Verdict:
         pacing_fix(case, _PACING_SHARE * each_bps, each_bps)
         or f"On {case.sender_name}: `{commands.use_fq(device_name(case))}`"
     )
+    # A link that fades loses clumps with no queue as well, but whatever the load.
+    follows_load = losses.loses_at_one_load.shows(case) or trials.pacing_gets_more.shows(case)
     return Verdict(
         where="path",
         summary=sentences(
@@ -86,7 +88,7 @@ def _verdict(case: Case) -> Verdict:
             "A buffer that overflows with hardly a rise in the RTT holds very little.",
         ),
         next_test=case.active_test("ramp"),
-        is_in_doubt=not (case.sees_sender and case.saw_the_start)
+        is_in_doubt=not (case.sees_sender and case.saw_the_start and follows_load)
         or losses.loss_moments(case) < _SURE_MOMENTS,
     )
 
