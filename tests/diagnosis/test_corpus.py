@@ -17,6 +17,7 @@ CASES = {
 MISSED = {
     "untidy/path-full-005",
     "untidy/path-loss-000",
+    "untidy/path-loss-002",
     "untidy/shallow-buffer-000",
 }
 

@@ -75,6 +75,8 @@ def _verdict(case: Case) -> Verdict:
             ),
             "Hardly any queue builds before that." * losses.loses_with_room.shows(case),
             said("That keeps the average at {}.", (format_rate, case.rate_bps)),
+            "A link that fails for moments would look alike; a paced run tells them apart."
+            * (not follows_load),
         ),
         evidence=figures.loss_evidence(shape) + facts(("burst_bps", burst_bps, "bit/s")),
         fix=[
