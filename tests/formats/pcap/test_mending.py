@@ -97,6 +97,12 @@ def test_an_awkward_stream_of_a_merge_is_the_senders(name, figures):
     assert counts == figures
 
 
+def test_two_acks_that_one_capture_swapped_lose_no_bytes():
+    """A real stream of `capture_lan`. The sender's capture alone has this many bytes acked."""
+    (flow,) = load(str(FILES / "merged-swapped-acks.pcap.xz")).flows
+    assert flow.samples.total("acked_bytes") == 849_320_136 - 848_407_859
+
+
 @pytest.mark.parametrize("strip", [iter, unstamped])
 def test_a_real_pause_is_no_step_of_the_clock(strip):
     packets = simulate(Path(chunk_packets=100, chunks=2, pause_s=3600)).at_sender

@@ -58,6 +58,7 @@ class Outcome:
     window_unit: int | None
     moved_bytes: int
     missed_bytes: int
+    acked_bytes: int  # in both directions
     one_way: bool
     midway: bool
     coarse: bool
@@ -263,6 +264,7 @@ class Endpoint:
             0
             if any(self._silent) or self._detour_s
             else max(sending.missed_bytes + receiving.missed_bytes - self._unseen_bytes, 0),
+            acked_bytes=sending.acked + receiving.acked,
             one_way=any(self._silent),
             midway=self._detour_s > 0,
             coarse=self._is_coarse,

@@ -43,9 +43,14 @@ def _whole(outcomes: list[Outcome]) -> list[Outcome]:
     if len(outcomes) == 1:
         return outcomes
     outcomes = [outcome for outcome in outcomes if not outcome.one_way] or outcomes
-    seen = [outcome.moved_bytes - outcome.missed_bytes for outcome in outcomes]
-    least = WHOLE_SHARE * max(seen) - SLIGHT_BYTES
-    return [outcome for outcome, size in zip(outcomes, seen, strict=True) if size >= least]
+    outcomes = _fullest(outcomes, [each.moved_bytes - each.missed_bytes for each in outcomes])
+    # A stray ACK that fits no capture's order makes a vantage with all the data and no answers.
+    return _fullest(outcomes, [each.acked_bytes for each in outcomes])
+
+
+def _fullest(outcomes: list[Outcome], sizes: list[int]) -> list[Outcome]:
+    least = WHOLE_SHARE * max(sizes) - SLIGHT_BYTES
+    return [outcome for outcome, size in zip(outcomes, sizes, strict=True) if size >= least]
 
 
 def _numbers(outcome: Outcome) -> frozenset[int | None]:

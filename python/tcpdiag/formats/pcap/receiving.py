@@ -42,7 +42,7 @@ class Receiving:
         self._base = remote.first_seq or 0
         self._mss = survey.mss(remote) or USUAL_MSS_BYTES
         self._rtt_s = survey.handshake_rtt_s or inf
-        self.received = self._acked = 0
+        self.received = self.acked = 0
         self.highest = distance(remote.next_seq or 0, self._base)
         self.missed_bytes = 0
         self.fin_at: int | None = None
@@ -98,7 +98,7 @@ class Receiving:
         if start > self.highest:
             self._doubted.append((self.highest, start, segments))
             self._opened.append((segment.time_s, self.highest))
-        elif end <= self._acked:
+        elif end <= self.acked:
             self._duplicate_bytes += segment.length if segment.length > 1 else 0
         else:
             self._out_of_order += segments * (start > self.received and not self._doubted)
@@ -153,7 +153,7 @@ class Receiving:
         if segment.stamp != self._stamp and segment.stamp is not None:
             self._stamp = segment.stamp
             self._stamps.append((segment.stamp, segment.time_s))
-        if (segment.ack - self._base - self._acked) & 0xFFFFFFFF == 0 and not self._doubted:
+        if (segment.ack - self._base - self.acked) & 0xFFFFFFFF == 0 and not self._doubted:
             return
         ack = self.position(segment.ack)
         if ack - 1 == self.fin_at:
@@ -163,7 +163,7 @@ class Receiving:
         # Data that the capture missed is known by the ACKs that follow it, or by what comes next.
         if self.received < ack <= self.highest:
             self._advance(ack)
-        self._acked = max(self._acked, min(ack, self.highest))
+        self.acked = max(self.acked, min(ack, self.highest))
 
     def _settle_gaps(self, segment: Segment, ack: int) -> None:
         blocks = [(self.position(start), self.position(end)) for start, end in segment.sacks]
@@ -174,7 +174,7 @@ class Receiving:
                 self.missed_bytes += end - start
                 self._held.add(start, end)
                 self._advance(ack)
-            elif reported > end or (not blocks and ack == self._acked):
+            elif reported > end or (not blocks and ack == self.acked):
                 self._count_gap(start, end, segments)
             else:
                 break
