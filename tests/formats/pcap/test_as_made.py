@@ -67,12 +67,15 @@ def test_both_ends_merged_give_the_senders_capture(transfer, skew_s, tmp_path):
     assert report(both).warnings == []
 
 
-def test_a_router_sees_each_packet_twice_and_counts_it_once(transfer):
+def test_a_router_sees_each_packet_twice_and_counts_it_once(transfer, tmp_path):
     found, clean = (transfer_in(transfer[0] / name) for name in ("router", "receiver"))
     assert (found.bytes, found.seen_from) == (clean.bytes, "receiver")
+    # Packets can swap on their way to the receiver, so the gaps are those of the router's far side.
+    far_side = f"(outbound and dst {clean.receiver}) or (inbound and src {clean.receiver})"
+    run("tcpdump", "-Z", "root", "-r", transfer[0] / "router", "-w", tmp_path / "far", far_side)
     counts = [
         [each.streams[0].receiver.samples.total(name) for name in ("gaps", "duplicate_bytes")]
-        for each in (found, clean)
+        for each in (found, transfer_in(tmp_path / "far"))
     ]
     assert counts[0] == counts[1]
 
@@ -119,7 +122,10 @@ def test_a_bridge_and_its_port_show_each_packet_once(lan, name):
 
 @pytest.mark.parametrize("skew_s", [0, 0.05, -0.2])
 def test_both_ends_of_one_link_are_untangled_by_their_order(lan, skew_s, tmp_path):
-    assert_alike(transfer_in(merged(lan, skew_s, tmp_path)), transfer_in(lan / "sender"), 0.005)
+    # A stream left open lasts to the end of one capture, but only to its last packet in a merge.
+    ends_s = [flow.samples.rows[-1, 0] for flow in load(str(lan / "sender")).flows]
+    slack_s = 0.005 + max(ends_s) - min(ends_s)
+    assert_alike(transfer_in(merged(lan, skew_s, tmp_path)), transfer_in(lan / "sender"), slack_s)
 
 
 def test_a_merge_whose_copies_overtake_their_originals_is_refused_by_name(lan, tmp_path):
