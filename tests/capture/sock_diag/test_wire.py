@@ -78,3 +78,12 @@ def test_what_an_old_kernel_lacks_is_unmeasured():
     for name in "sent_bytes", "peer_window_bytes", "min_rtt_us", "timeouts", "unread_us", "limit":
         assert row[AT[name]] == UNMEASURED
     assert (row[AT["flight_bytes"]], row[AT["unsent_bytes"]]) == (14_480, 35_520)
+
+
+@pytest.mark.parametrize("extra_bytes", [0, 4, 200])
+def test_a_subflows_token_is_read_from_an_attribute_of_any_length(extra_bytes):
+    token = attribute(2, struct.pack("=I", 0xC0FFEE) + b"\xff" * extra_bytes)
+    body = bytes(72) + attribute(2, bytes(232)) + attribute(19, attribute(3, token))
+    answers = wire.Answers()
+    answers.add(message(18, body), 0)
+    assert answers.sockets()["mptcp_token"].tolist() == [0xC0FFEE]

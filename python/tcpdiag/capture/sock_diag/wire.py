@@ -159,7 +159,7 @@ def _subflow(upper_layer: bytes) -> tuple[int, bool]:
     """Its token, and whether it joined later. The layer may be TLS, which has neither."""
     fields = attributes(attributes(upper_layer).get(_MPTCP, b""))
     token, flags = (
-        int.from_bytes(fields.get(kind, b""), sys.byteorder)
+        int.from_bytes(fields.get(kind, b"")[:4], sys.byteorder)
         for kind in (_LOCAL_TOKEN, _SUBFLOW_FLAGS)
     )
     return token, bool(flags & _JOINED)
