@@ -70,6 +70,10 @@ def halted(timeline: Timeline) -> Flags:
     return timeline.rate_bps <= _HALTED * timeline.quantile(timeline.rate_bps, 0.9)
 
 
+def halted_share(case: Case) -> float:
+    return weighted_mean(halted(case.timeline), case.timeline.seconds)
+
+
 @once
 def bottleneck(case: Case) -> Bottleneck:
     timeline = case.timeline
@@ -180,7 +184,7 @@ def acks_queue(case: Case) -> float:
     # Timestamps tick in milliseconds.
     is_large = grade(link.standing_s / max(link.noise_s, SHORT_QUEUE_S), 1, 2)
     # To a receiver, a sender that waits for a timeout also seems to get its ACKs late.
-    pauses = weighted_mean(halted(case.timeline), case.timeline.seconds) * (not case.sees_sender)
+    pauses = halted_share(case) * (not case.sees_sender)
     return all_of(
         is_large, grade(return_share(case), 0.5, 0.8), shows_its_rtt(case), grade(pauses, 0.3, 0.1)
     )

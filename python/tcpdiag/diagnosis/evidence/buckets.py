@@ -60,9 +60,8 @@ def fits_a_bucket(case: Case) -> float:
     whole = case.whole
     # While its tokens last, a bucket holds nothing back.
     is_opening = case.from_s == whole.from_s and case.to_s < whole.to_s
-    if is_opening and case.rate_bps > 1.5 * found.fit.rate_bps * max(
-        case.at_once / found.streams, 1
-    ):
+    allowed_bps = found.fit.rate_bps * max(case.at_once / found.streams, 1)
+    if is_opening and case.rate_bps > 1.5 * allowed_bps:
         return 0
     scattered = clump_size(whole) < 1.3 or loses_whole_bursts(whole)
     if found.fit.is_sure:

@@ -6,7 +6,7 @@ from tcpdiag.diagnosis.evidence import loss_model
 from tcpdiag.diagnosis.evidence.bottleneck import (
     SHORT_QUEUE_S,
     bottleneck,
-    halted,
+    halted_share,
     queue_stands,
     rate_is_clipped,
     shows_its_rtt,
@@ -24,7 +24,6 @@ from tcpdiag.diagnosis.evidence.numbers import (
     running_median,
     runs_of,
     total,
-    weighted_mean,
     zeroed,
 )
 from tcpdiag.diagnosis.evidence.offload import clump_by_chance, loses_whole_bursts
@@ -228,14 +227,17 @@ def clump_size(case: Case) -> float:
     return ratio(total(case.stream_lost / clump_by_chance(shares)), case.count("loss_clumps"))
 
 
+def _never_queued(case: Case) -> bool:
+    """Over the whole transfer, its opening bursts included."""
+    if not (case.sees_every_ack and case is case.whole):
+        return False
+    return quantile(case.course.rtt_low_s, 1) - case.floor_s < bottleneck(case).noise_s / 2
+
+
 @sign(TELLING, "losses come in clumps")
 def losses_clump(case: Case) -> float:
-    # With few losses, those of the opening bursts say as much about their shape.
-    if case.loss_events < LEAST_LOSS_EVENTS and case.skips_ramp:
-        return losses_clump(case.with_ramp)
-    # So they do where even they met no queue.
-    never_queued = quantile(case.course.rtt_low_s, 1) - case.floor_s < bottleneck(case).noise_s / 2
-    if never_queued and case.skips_ramp and case.sees_every_ack and case is case.whole:
+    # With few losses, or no queue, those of the opening bursts say as much about their shape.
+    if case.skips_ramp and (case.loss_events < LEAST_LOSS_EVENTS or _never_queued(case)):
         return losses_clump(case.with_ramp)
     if not case.lost_segments > 0:
         return NAN
@@ -327,12 +329,7 @@ def repairs_slowly(case: Case) -> float:
 
 def _timing_out(case: Case) -> float:
     """The share of the time. A receiver sees it as silence."""
-    timeline = case.timeline
-    return (
-        case.share(Holder.STALL)
-        if case.sees_sender
-        else weighted_mean(halted(timeline), timeline.seconds)
-    )
+    return case.share(Holder.STALL) if case.sees_sender else halted_share(case)
 
 
 @sign(TELLING, "the rate stays flat through clumps of losses")
