@@ -95,6 +95,11 @@ class Case:
         return Plan(**self.facts["plan"])
 
 
+def cases_in(folder: Path) -> list[Case]:
+    paths = sorted(folder.glob("*/case.json"))
+    return [Case(path.parent, json.loads(path.read_text())) for path in paths]
+
+
 def write_json(path: Path, value: dict[str, Any]) -> None:
     """All or nothing, since a file's presence marks its work as done."""
     partial = path.with_suffix(".partial")
@@ -119,8 +124,7 @@ class CaseSet:
         return self.folder / "discarded" / f"{cause}-{seed}.json"
 
     def cases(self) -> list[Case]:
-        paths = sorted(self.folder.glob("*/case.json"))
-        return [Case(path.parent, json.loads(path.read_text())) for path in paths]
+        return cases_in(self.folder)
 
     def discards(self) -> list[dict[str, Any]]:
         return [json.loads(path.read_text()) for path in self.folder.glob("discarded/*.json")]

@@ -1,18 +1,18 @@
 """Recordings of every scenario, from the real kernel, with the truths that the lab established."""
 
-import json
 from pathlib import Path
 
 import pytest
 
-from benchmarks.accuracy.cases import Case
+from benchmarks.accuracy.cases import cases_in
 from benchmarks.accuracy.verdicts import verdict
 from tcpdiag.lab.scenarios import CAUSES
 
 CORPUS = Path(__file__).with_name("corpus")
 CASES = {
-    str(path.parent.relative_to(CORPUS)): Case(path.parent, json.loads(path.read_text()))
-    for path in sorted(CORPUS.glob("*/*/case.json"))
+    f"{family.name}/{case.folder.name}": case
+    for family in sorted(CORPUS.iterdir())
+    for case in cases_in(family)
 }
 MISSED = {
     "untidy/path-full-005",
