@@ -31,6 +31,7 @@ def test_a_verdict_from_a_sample_of_the_streams_says_so_and_predicts_nothing():
     flow = alone.transfer.data_streams[0].flow
     copies = [replace(flow, facts=replace(flow.facts, id=n, local_port=n)) for n in range(1, 301)]
     (found,) = diagnose([replace(trace, flows=copies)]).diagnoses
+    assert alone.findings[0].confidence == "high"
     assert alone.findings[0].expected_bps
     finding = found.findings[0]
     assert (found.cause, finding.expected_bps) == (alone.cause, None)
